@@ -1,0 +1,1 @@
+//! Chroma's HTTP API.

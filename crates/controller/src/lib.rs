@@ -1,0 +1,1 @@
+//! The job life cycle, leader duties and HTTP endpoints.

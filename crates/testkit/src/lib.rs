@@ -1,0 +1,1 @@
+//! Real servers, fault proxies and table writers for tests.
