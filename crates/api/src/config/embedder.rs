@@ -33,6 +33,14 @@ pub struct EmbedderConfig {
     pub precision: Precision,
     /// `local`: what runs the model.
     pub runtime: Runtime,
+    /// `local`: a branch, tag or commit of the repository. A commit gives every replica the same weights.
+    pub revision: Option<String>,
+    /// `local`: the ONNX file inside the repository or folder. Default: `onnx/model.onnx`, or its int8 twin.
+    pub onnx_file: Option<String>,
+    /// `local`: how token vectors become one vector. Default: what the model's files say.
+    pub pooling: Option<Pooling>,
+    /// `local`: whether vectors are scaled to length 1. Default: what the model's files say, else true.
+    pub normalize: Option<bool>,
 
     /// `openai`: the address before `/embeddings`.
     pub url: Option<String>,
@@ -84,6 +92,15 @@ pub enum Runtime {
     Rten,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Pooling {
+    Mean,
+    Cls,
+    Max,
+    LastToken,
+}
+
 impl EmbedderConfig {
     pub(super) fn check(&self) -> Result<(), &'static str> {
         match self.provider {
@@ -93,7 +110,32 @@ impl EmbedderConfig {
                 Err("`url` is missing; OpenAI's own is https://api.openai.com/v1")
             }
             Provider::Local if self.url.is_some() => Err("it has a `url`, but runs locally; add `provider: openai`"),
+            Provider::Local if self.has_hosted_settings() => {
+                Err("`dimensions`, `tokenizer` and the `api_key_*` and `batch_*` settings are for `provider: openai`; \
+                 remove them")
+            }
+            Provider::Openai if self.has_local_settings() => {
+                Err("`precision`, `runtime`, `revision`, `onnx_file`, `pooling` and `normalize` are for \
+                 `provider: local`; remove them")
+            }
+            _ if self.timeout.is_some_and(|timeout| timeout.0.is_zero()) => Err("`timeout` is 0; raise it"),
             _ => Ok(()),
         }
+    }
+
+    fn has_hosted_settings(&self) -> bool {
+        [self.dimensions, self.batch_size, self.batch_tokens, self.batch_bytes].iter().any(Option::is_some)
+            || self.tokenizer.is_some()
+            || self.api_key_env.is_some()
+            || self.api_key_file.is_some()
+    }
+
+    fn has_local_settings(&self) -> bool {
+        self.precision != Precision::default()
+            || self.runtime != Runtime::default()
+            || self.revision.is_some()
+            || self.onnx_file.is_some()
+            || self.pooling.is_some()
+            || self.normalize.is_some()
     }
 }

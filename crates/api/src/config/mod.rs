@@ -14,7 +14,7 @@ use std::{
 };
 
 pub use catalog::CatalogConfig;
-pub use embedder::{EmbedderConfig, Precision, Provider, Runtime};
+pub use embedder::{EmbedderConfig, Pooling, Precision, Provider, Runtime};
 use schemars::JsonSchema;
 pub use secret::{read_file, read_secret};
 use serde::{Deserialize, Serialize};
