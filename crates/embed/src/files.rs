@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use hf_hub::{HFClient, HFError, HFRepository, RepoTypeModel};
+use hf_hub::{HFClient, HFClientBuilder, HFError, HFRepository, RepoTypeModel};
 use icesync_api::{Fault, Reason, Result, causes, config::read_file};
 use serde_json::Value;
 
@@ -43,8 +43,11 @@ impl Files {
     }
 
     pub async fn on_hub(owner: &str, model: &str, revision: Option<&str>) -> Result<Self> {
-        let name = format!("{owner}/{model}");
-        let mut hub = Hub::new(owner, model, revision.unwrap_or("main"))?;
+        Self::through(Hub::new(HFClient::builder(), owner, model, revision.unwrap_or("main"))?).await
+    }
+
+    async fn through(mut hub: Hub) -> Result<Self> {
+        let name = hub.name.clone();
         let first = hub.fetch(FIRST_FILE).await?.ok_or_else(|| missing(&name, FIRST_FILE))?;
         let root = first.parent().unwrap_or(&first).to_owned();
         // All files come from one commit, even if the branch moves meanwhile.
@@ -96,14 +99,13 @@ struct Hub {
 }
 
 impl Hub {
-    fn new(owner: &str, model: &str, revision: &str) -> Result<Self> {
+    fn new(client: HFClientBuilder, owner: &str, model: &str, revision: &str) -> Result<Self> {
         let unusable = |error: &(dyn std::error::Error + 'static)| {
             invalid_config(format!("cannot set up the Hugging Face client: {}", causes(error)))
         };
         let http = reqwest::Client::builder().read_timeout(Duration::from_secs(120));
         let http = http.build().map_err(|error| unusable(&error))?;
-        let client =
-            HFClient::builder().client(http).retry_max_attempts(2).build().map_err(|error| unusable(&error))?;
+        let client = client.client(http).retry_max_attempts(2).build().map_err(|error| unusable(&error))?;
         Ok(Self {
             repository: client.model(owner, model),
             name: format!("{owner}/{model}"),
@@ -187,5 +189,56 @@ impl Hub {
 
     fn unwritable(&self, error: &std::io::Error) -> Fault {
         invalid_config(format!("cannot write to {}: {error}; set HF_HOME to a writable folder", self.cached.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use axum::{
+        Router,
+        http::{Method, StatusCode, Uri},
+        response::IntoResponse,
+    };
+
+    use super::*;
+
+    const COMMIT: &str = "0123456789012345678901234567890123456789";
+
+    #[tokio::test]
+    async fn replicas_on_one_cache_download_each_file_once_and_then_need_no_hub() {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let seen = requests.clone();
+        let mirror = Router::new().fallback(async move |method: Method, uri: Uri| {
+            let file = uri.path().rsplit('/').next().unwrap().to_owned();
+            seen.lock().unwrap().push(format!("{method} {file}"));
+            match &*file {
+                "absent.json" => StatusCode::NOT_FOUND.into_response(),
+                "failing.json" => StatusCode::BAD_GATEWAY.into_response(),
+                _ => ([("etag", &*file), ("x-repo-commit", COMMIT)], "[1]").into_response(),
+            }
+        });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, mirror).into_future());
+        let cache = tempfile::tempdir().unwrap();
+        let start = async || {
+            let client = HFClient::builder().endpoint(&endpoint).cache_dir(cache.path());
+            let files = Files::through(Hub::new(client, "owner", "model", "main").unwrap()).await.unwrap();
+            assert_eq!(files.commit(), Some(COMMIT));
+            assert_eq!(files.json("absent.json").await.unwrap(), Value::Null);
+            assert_eq!(files.json("config.json").await.unwrap()[0], 1);
+            files
+        };
+
+        tokio::join!(start(), start(), start(), start());
+        let files = start().await;
+
+        assert_eq!(
+            *requests.lock().unwrap(),
+            ["HEAD tokenizer.json", "GET tokenizer.json", "HEAD absent.json", "HEAD config.json", "GET config.json"]
+        );
+        assert!(matches!(files.json("failing.json").await, Err(Fault::Outage { .. })), "unknown is not absent");
     }
 }

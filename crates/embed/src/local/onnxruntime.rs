@@ -13,17 +13,11 @@ use crate::ticket::lock;
 
 /// The library starts its telemetry client before its API can switch events off, unless this variable is set. Setting
 /// one is sound only while there is one thread, so it is done as the program is loaded.
-#[cfg(unix)]
-#[used]
-#[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
-#[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
-static NO_TELEMETRY: extern "C" fn() = {
-    extern "C" fn set() {
-        // SAFETY: this runs before `main`, so no other thread reads the environment.
-        unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") }
-    }
-    set
-};
+#[ctor::ctor(unsafe)]
+fn switch_telemetry_off() {
+    // SAFETY: this runs before `main`, so no other thread reads the environment.
+    unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") }
+}
 
 /// A process can have only one.
 pub fn environment() -> Result<&'static Environment, &'static str> {
