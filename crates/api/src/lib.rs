@@ -32,6 +32,9 @@ pub use state::{
     Switch, Verified, check_format,
 };
 
+/// The fields of a record's or a collection's metadata.
+pub type Metadata = serde_json::Map<String, serde_json::Value>;
+
 /// A value as it is written to etcd: indented, so that it reads well in `etcdctl get`.
 pub fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("stored types have string keys and infallible serializers")

@@ -25,6 +25,7 @@ pub struct Leader {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     pub node: String,
+    pub table: String,
     pub since: Timestamp,
     /// Absent until the work has lasted a second.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -13,6 +13,7 @@ const MAX_REQUEST_BYTES: usize = 256 * 1024;
 pub struct Request {
     pub action: Action,
     /// For `recheck`: these rows. With neither this nor `snapshots`, every row is checked.
+    /// For `repair`: rows to embed again, however right they look.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rows: Vec<RowId>,
     /// For `recheck`: the rows in which the first of these snapshots differs from any other.

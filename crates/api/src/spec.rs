@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CollectionName, Fault, Interval, Reason, Result, conform};
+use crate::{CollectionName, Fault, Interval, Model, Reason, Result, conform};
 
 const MAX_SPEC_BYTES: usize = 128 * 1024;
 const MAX_FILE_BYTES: usize = 16 * 1024 * 1024;
@@ -191,6 +191,22 @@ impl Spec {
             Ok([document]) => Self::from_value(document),
             Err(_) => Err(invalid("it must be one JSON object, such as {\"table\": \"db.t\", \"text\": [\"body\"]}")),
         }
+    }
+
+    /// The table that a spec names, even if the rest of it is refused.
+    pub fn table_of(bytes: &[u8]) -> Option<String> {
+        let documents = conform::text(bytes, MAX_SPEC_BYTES).and_then(conform::documents).ok()?;
+        documents.first()?["table"].as_str().map(str::to_owned)
+    }
+
+    /// This spec, with the embedding space of `model` in place of its own.
+    pub fn with_model(&self, model: &Model) -> Self {
+        let unnamed = Self { embedder: None, vector: model.vector.clone(), space: model.space, ..self.clone() };
+        if unnamed.names(model) { unnamed } else { Self { embedder: model.embedder.clone(), ..unnamed } }
+    }
+
+    pub fn names(&self, model: &Model) -> bool {
+        self.embedder_name() == model.embedder.as_deref() && self.vector == model.vector && self.space == model.space
     }
 
     fn from_value(document: Value) -> Result<Self> {

@@ -21,6 +21,8 @@ pub struct State {
     pub live: Generation,
     /// The field id that each column name of the spec last had.
     pub field_ids: BTreeMap<String, i32>,
+    /// The table's schema when it was last synced. A schema can change without a new snapshot.
+    pub schema_id: Option<i32>,
     /// The snapshot that a stalled run was asked for. Editing the spec takes it up again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled_at: Option<SnapshotId>,
@@ -116,6 +118,9 @@ pub struct Rebuild {
     pub cost: Counts,
     /// The mod revision of the spec with which it reached its phase.
     pub spec_revision: Revision,
+    /// The snapshot at which it stalled. It runs again when the live collection moves on, so that deletes reach it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stalled_at: Option<SnapshotId>,
     #[serde(flatten)]
     pub generation: Generation,
 }
@@ -189,6 +194,10 @@ impl State {
         };
         check_format(serde_json::from_slice::<Versioned>(bytes).map_err(damaged)?.format_version.into())?;
         serde_json::from_slice(bytes).map_err(damaged)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.condition().is_some_and(|condition| condition.kind == ConditionKind::Stalled)
     }
 
     /// The condition that is true, if any is.

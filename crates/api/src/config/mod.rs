@@ -81,6 +81,8 @@ pub struct EtcdConfig {
     pub prefix: String,
     /// How long after a replica's death its work is taken over. At least 2s.
     pub lease_ttl: Interval,
+    /// The leader discards etcd's history once it is this old, so that the database stays small. 0 turns it off.
+    pub compact_after: Interval,
     pub username: Option<String>,
     pub password_env: Option<String>,
     pub password_file: Option<PathBuf>,
@@ -97,6 +99,7 @@ impl Default for EtcdConfig {
             endpoints: vec!["http://127.0.0.1:2379".into()],
             prefix: "/sync".into(),
             lease_ttl: Interval::seconds(10),
+            compact_after: Interval::seconds(600),
             username: None,
             password_env: None,
             password_file: None,
