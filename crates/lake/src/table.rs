@@ -1,0 +1,108 @@
+//! A table, as one version of its metadata describes it.
+
+use std::sync::Arc;
+
+use futures::stream::BoxStream;
+use icesync_api::{Fault, Reason, Result, SnapshotId, nearest};
+
+use crate::{
+    Changes, Column, Group, Lineage, Projection, Selection, Snapshot,
+    format::{
+        metadata::{MAIN, Metadata},
+        schema::{Field, id_of, path_to},
+    },
+    storage::Storage,
+};
+
+#[derive(Clone)]
+pub struct Table {
+    pub(crate) name: Arc<str>,
+    pub(crate) metadata: Arc<Metadata>,
+    pub(crate) storage: Arc<Storage>,
+}
+
+impl std::fmt::Debug for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Table").field(&self.name).finish()
+    }
+}
+
+impl Table {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Changes when the table is dropped and made again.
+    pub fn uuid(&self) -> String {
+        self.metadata.uuid.clone()
+    }
+
+    /// The top level of the current schema.
+    pub fn columns(&self) -> Vec<Column> {
+        self.metadata.schema().fields.iter().filter_map(Field::column).collect()
+    }
+
+    /// In the order of their ids: writers keep them in a set, so the stored order can change with any commit.
+    pub fn identifier_columns(&self) -> Vec<Column> {
+        let mut ids = self.metadata.schema().identifier_field_ids.clone();
+        ids.sort_unstable();
+        ids.into_iter().filter_map(|id| self.column_by_id(id)).collect()
+    }
+
+    /// The column at an exact dotted path, which leads through structs only.
+    pub fn column(&self, path: &str) -> Option<Column> {
+        self.column_by_id(id_of(&self.metadata.schema().fields, path)?)
+    }
+
+    pub fn column_by_id(&self, field_id: i32) -> Option<Column> {
+        let path = path_to(&self.metadata.schema().fields, field_id)?;
+        let name = path.iter().map(|field| field.name.as_str()).collect::<Vec<_>>().join(".");
+        Some(Column { name, ..path.last()?.column()? })
+    }
+
+    /// The snapshot that a branch or tag names.
+    pub fn reference(&self, name: &str) -> Option<SnapshotId> {
+        self.metadata.refs.get(name).copied().map(SnapshotId)
+    }
+
+    pub fn snapshot(&self, id: SnapshotId) -> Option<Snapshot> {
+        self.metadata.snapshots.get(&id.0).map(Snapshot::from)
+    }
+
+    /// `main` always exists, though it has no head before the first commit.
+    pub fn lineage(&self, branch: &str) -> Result<Lineage> {
+        if branch == MAIN || self.metadata.refs.contains_key(branch) {
+            return Ok(Lineage::new(self.metadata.clone(), branch));
+        }
+        let near = nearest(branch, self.metadata.refs.keys().map(String::as_str));
+        let cure = near.map_or("create it, or correct the name".into(), |near| format!("did you mean `{near}`?"));
+        let message = format!("table `{}` has no branch or tag `{branch:.200}`; {cure}", self.name);
+        Err(Fault::stalled(Reason::UnknownSnapshot, message))
+    }
+
+    /// The keys whose live rows differ between two snapshots, in either direction of history. `None` is the empty
+    /// table. Rows that were carried over unchanged in the projected columns cancel.
+    ///
+    /// If `from` or its files are gone, or too many keys differ, the answer is [`Selection::All`].
+    pub async fn changes(
+        &self,
+        from: Option<SnapshotId>,
+        to: Option<SnapshotId>,
+        projection: &Arc<Projection>,
+    ) -> Result<Changes> {
+        todo!()
+    }
+
+    /// Each selected key exactly once, with all its live rows in the snapshot, in the current schema.
+    ///
+    /// Of some keys, those that are not live come first, as empty groups. Of all keys, only live ones come.
+    /// Dropping the stream stops the work, and it holds no download open while it is not polled.
+    pub fn rows(
+        &self,
+        at: Option<SnapshotId>,
+        projection: Arc<Projection>,
+        selection: Arc<Selection>,
+    ) -> BoxStream<'static, Result<Vec<Group>>> {
+        todo!()
+    }
+}
