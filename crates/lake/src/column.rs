@@ -1,7 +1,7 @@
 //! Columns of a table's current schema.
 
 /// A top-level column, or a field inside structs.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Column {
     /// The dotted path, as the current schema spells it. Inside [`Kind::Struct`] it is the field's own name.
     pub name: String,
@@ -9,7 +9,7 @@ pub struct Column {
     pub kind: Kind,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     Bool,
     /// `int` and `long`.

@@ -3,13 +3,18 @@
 //! A [`Catalog`] loads a [`Table`], which answers two questions: which keys differ between two snapshots
 //! ([`Table::changes`]), and which rows some keys have in one ([`Table::rows`]).
 
+mod caches;
 mod catalog;
 mod column;
 mod error;
 mod format;
+mod hashing;
 mod lineage;
 mod projection;
 mod properties;
+mod read;
+mod reading;
+mod scan;
 mod selection;
 mod storage;
 mod table;

@@ -48,3 +48,10 @@ pub struct Row {
     /// Whether the row is new can be asked of `Fresh` with this. It is only set where the key has twins.
     pub digest: u128,
 }
+
+impl Row {
+    /// About how much memory it takes.
+    pub(crate) fn weight(&self) -> usize {
+        size_of::<Self>() + self.values.iter().map(Value::weight).sum::<usize>()
+    }
+}

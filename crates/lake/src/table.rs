@@ -1,16 +1,23 @@
 //! A table, as one version of its metadata describes it.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    task::{Poll, ready},
+};
 
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use icesync_api::{Fault, Reason, Result, SnapshotId, nearest};
+use tokio::sync::mpsc;
 
 use crate::{
     Changes, Column, Group, Lineage, Projection, Selection, Snapshot,
+    caches::Caches,
     format::{
         metadata::{MAIN, Metadata},
         schema::{Field, id_of, path_to},
     },
+    reading::Reading,
+    scan,
     storage::Storage,
 };
 
@@ -19,6 +26,7 @@ pub struct Table {
     pub(crate) name: Arc<str>,
     pub(crate) metadata: Arc<Metadata>,
     pub(crate) storage: Arc<Storage>,
+    pub(crate) caches: Arc<Caches>,
 }
 
 impl std::fmt::Debug for Table {
@@ -90,7 +98,8 @@ impl Table {
         to: Option<SnapshotId>,
         projection: &Arc<Projection>,
     ) -> Result<Changes> {
-        todo!()
+        let changes = move |reading: &Reading| scan::changes(reading, from, to);
+        Ok(Reading::run(self.clone(), projection.clone(), changes).await?)
     }
 
     /// Each selected key exactly once, with all its live rows in the snapshot, in the current schema.
@@ -103,6 +112,20 @@ impl Table {
         projection: Arc<Projection>,
         selection: Arc<Selection>,
     ) -> BoxStream<'static, Result<Vec<Group>>> {
-        todo!()
+        let (sender, mut receiver) = mpsc::channel(1);
+        let rows = move |reading: &Reading| scan::rows(reading, at, &selection, sender);
+        let mut work = Some(Box::pin(Reading::run(self.clone(), projection, rows)));
+        let mut failure = None;
+        // The stream ends only once the work has, so that a failure never looks like the last row.
+        Box::pin(stream::poll_fn(move |context| {
+            if let Some(Poll::Ready(result)) = work.as_mut().map(|work| work.as_mut().poll(context)) {
+                (work, failure) = (None, result.err());
+            }
+            match ready!(receiver.poll_recv(context)) {
+                Some(groups) => Poll::Ready(Some(Ok(groups))),
+                None if work.is_some() => Poll::Pending,
+                None => Poll::Ready(failure.take().map(|error| Err(error.into()))),
+            }
+        }))
     }
 }

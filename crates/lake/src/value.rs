@@ -57,6 +57,18 @@ impl Value {
         }))
     }
 
+    /// About how much memory it takes.
+    pub(crate) fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Text(text) => text.len(),
+                Self::Bytes(bytes) => bytes.len(),
+                Self::List(items) | Self::Struct(items) => items.iter().map(Self::weight).sum(),
+                Self::Map(entries) => entries.iter().map(|(key, value)| key.weight() + value.weight()).sum(),
+                _ => 0,
+            }
+    }
+
     pub(crate) fn is_nan(&self) -> bool {
         matches!(self, Self::Float(value) if value.is_nan()) || matches!(self, Self::Double(value) if value.is_nan())
     }

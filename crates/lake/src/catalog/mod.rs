@@ -9,24 +9,26 @@ use std::sync::{Arc, atomic::Ordering};
 
 use icesync_api::{Fault, Reason, Result, config::CatalogConfig, nearest};
 pub(crate) use loan::Loan;
-use moka::sync::Cache;
+use moka::{policy::EvictionPolicy, sync::Cache};
 
 use self::{loan::Grant, rest::Rest, sql::Sql};
 use crate::{
     Table,
+    caches::Caches,
     error::{Error, Read},
     format::metadata::Metadata,
     properties::{Properties, invalid},
     storage::{Access, Storage, Stores},
 };
 
-const METADATA_CACHE_BYTES: u64 = 64 << 20;
+const DEFAULT_CACHE_MIB: u32 = 512;
 
 /// A read-only client of one catalog. It owns the caches that its tables share.
 pub struct Catalog {
     backend: Option<Backend>,
     properties: Properties,
     stores: Arc<Stores>,
+    caches: Arc<Caches>,
     /// By table name.
     loaded: Cache<String, Loaded>,
 }
@@ -62,9 +64,12 @@ impl Catalog {
                 ))),
             }
         });
+        let mib = properties.parsed(&["cache-size-mib"], "a whole number")?.unwrap_or(DEFAULT_CACHE_MIB);
+        let bytes = u64::from(mib) << 20;
         let weigh = |_: &String, loaded: &Loaded| u32::try_from(loaded.bytes).unwrap_or(u32::MAX);
-        let loaded = Cache::builder().max_capacity(METADATA_CACHE_BYTES).weigher(weigh).build();
-        Ok(Self { backend: backend.transpose()?, properties, stores, loaded })
+        let loaded =
+            Cache::builder().max_capacity(bytes / 32 * 3).eviction_policy(EvictionPolicy::lru()).weigher(weigh).build();
+        Ok(Self { backend: backend.transpose()?, properties, stores, caches: Arc::new(Caches::new(bytes)), loaded })
     }
 
     /// Whether the catalog can be reached and read.
@@ -96,7 +101,7 @@ impl Catalog {
         let metadata = loaded.metadata.clone();
         self.loaded.insert(name.into(), loaded);
         let storage = Arc::new(Storage { stores: self.stores.clone(), access });
-        Ok(Table { name: name.into(), metadata, storage })
+        Ok(Table { name: name.into(), metadata, storage, caches: self.caches.clone() })
     }
 
     /// Bytes read from the files of all tables so far.

@@ -5,13 +5,18 @@ use std::{collections::HashMap, io::Read as _};
 use serde::Deserialize;
 
 use super::schema::{Field, MappedField, Schema, path_to};
-use crate::error::{Error, Read};
+use crate::{
+    error::{Error, Read},
+    hashing::fingerprint,
+};
 
 pub(crate) const MAIN: &str = "main";
 const NEWEST_VERSION: u8 = 3;
 
 pub(crate) struct Metadata {
     pub uuid: String,
+    /// What is remembered of a file holds for as long as this stays the same.
+    pub identity: u128,
     /// The current one first, then the others from the newest.
     schemas: Vec<Schema>,
     pub specs: Vec<PartitionSpec>,
@@ -117,8 +122,10 @@ impl Metadata {
         }
         let only_spec = || vec![PartitionSpec { spec_id: 0, fields: stored.partition_spec.unwrap_or_default() }];
         let name_mapping = stored.properties.and_then(|properties| properties.name_mapping);
+        let uuid = stored.table_uuid.map(|uuid| uuid.to_lowercase()).or(stored.location).unwrap_or_default();
         Ok(Self {
-            uuid: stored.table_uuid.map(|uuid| uuid.to_lowercase()).or(stored.location).unwrap_or_default(),
+            identity: fingerprint((&uuid, &name_mapping)),
+            uuid,
             schemas,
             specs: stored.partition_specs.unwrap_or_else(only_spec),
             snapshots: stored.snapshots.into_iter().flatten().map(|commit| (commit.snapshot_id, commit)).collect(),
