@@ -28,7 +28,7 @@ struct Clock {
     requests_paid_at: Instant,
     tokens_paid_at: Instant,
     paused_until: Instant,
-    /// The first throttled answer since the server last did any work.
+    /// The first throttled answer since the server last did any work, or was left alone for a minute.
     throttled_since: Option<Instant>,
 }
 
@@ -85,6 +85,9 @@ impl Pace {
     /// Holds back every request for as long as the server asked, or else the longer the longer it has throttled.
     pub fn pause(&self, asked: Option<Duration>) {
         let (mut clock, now) = (lock(&self.clock), Instant::now());
+        if now > clock.paused_until + MINUTE {
+            clock.throttled_since = None;
+        }
         let lasted = now - *clock.throttled_since.get_or_insert(now);
         let pause = asked.unwrap_or(lasted.clamp(Duration::from_millis(500), Duration::from_secs(10)));
         clock.paused_until = clock.paused_until.max(now + pause.clamp(Duration::from_millis(50), LONGEST_PAUSE));
@@ -100,5 +103,24 @@ impl Turn<'_> {
     pub fn spend(self, tokens: usize) {
         self.pace.charge(tokens);
         lock(&self.pace.clock).requests_paid_at = Instant::now() + self.pace.per_request;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_pauses_are_reported_once_they_have_gone_on_for_long_with_no_work_done() {
+        let pace = Pace::new(None, None);
+        pace.pause(Some(PATIENCE / 2));
+        assert!(pace.next_start().is_ok());
+
+        lock(&pace.clock).throttled_since = Some(Instant::now() - PATIENCE);
+        pace.pause(Some(PATIENCE / 2));
+        assert!(matches!(pace.next_start(), Err(Fault::Throttled { .. })));
+
+        pace.served();
+        assert!(pace.next_start().is_ok());
     }
 }

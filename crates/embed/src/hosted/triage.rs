@@ -102,7 +102,9 @@ impl<'a> Triage<'a> {
             }
             self.probe().await?;
         }
-        item.refuse(format!("the embedding server takes other texts, but answers this one with {rejection}"));
+        let hint =
+            if rejection.is_deliberate() { "; if it is too long, lower the embedder's `max_tokens`" } else { "" };
+        item.refuse(format!("the embedding server takes other texts, but answers this one with {rejection}{hint}"));
         Ok(false)
     }
 

@@ -13,8 +13,8 @@ use crate::{invalid_config, ticket::is_sound, tokens::Vocabulary};
 /// Past this, activations fall out of the CPU's cache and each token costs more.
 const TOKENS_A_RUN: usize = 512;
 
-/// About what the fixed cost of another run is worth.
-const PADDING_A_RUN: usize = 12;
+/// The fixed cost of another run, in tokens.
+const PADDING_A_RUN: usize = 6;
 
 /// A vector and the tokens that it took, or why the text is refused.
 pub type Embedded = Result<(Arc<[f32]>, usize), String>;

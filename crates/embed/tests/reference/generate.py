@@ -21,7 +21,9 @@ DOCUMENTS = [
     "Größe, naïveté und 東京の天気 🙂, Ελληνικά\tи кириллица.",
     "SELECT id FROM docs WHERE title = '[SEP]' -- 100% #1\n\nThe second paragraph.",
     # 254 tokens, which fills the window, and differs only past the 128 at which one tokenizer file cuts.
-    "The river runs past the old mill. " * 17 + "Cold stars burn far above the desert. " * 14 + "No one is there to look",
+    "The river runs past the old mill. " * 17
+    + "Cold stars burn far above the desert. " * 14
+    + "No one is there to look",
 ]
 QUERY = "When does the boat go?"
 
