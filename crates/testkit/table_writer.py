@@ -80,7 +80,8 @@ def from_json(value: Any, kind: types.IcebergType) -> object:
         return [from_json(item, kind.element_type) for item in value]
     if isinstance(kind, types.MapType):
         return [(key, from_json(item, kind.value_type)) for key, item in value.items()]
-    return PARSERS.get(type(kind), lambda same: same)(value)
+    parse = PARSERS.get(type(kind))
+    return parse(value) if parse else value
 
 
 def to_json(value: object) -> Any:

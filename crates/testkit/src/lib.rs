@@ -10,17 +10,20 @@ mod embedder;
 mod etcd;
 mod expect;
 mod fixture;
+mod history;
 mod job;
 mod keys;
 mod process;
 mod proxy;
 mod pyiceberg;
+mod replay;
 mod replica;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod wait;
 mod world;
+mod writer;
 
 pub use catalog::SqlCatalog;
 pub use chroma::Chroma;
@@ -29,16 +32,19 @@ pub use embedder::{Embedder, vector};
 pub use etcd::{Etcd, EtcdOptions};
 pub use expect::{differences, record_id};
 pub use fixture::{Fixture, FixtureState};
+pub use history::{History, Step};
 pub use job::Job;
 pub use keys::{Change, Keys};
 pub use nix::sys::signal::Signal;
 pub use process::{Port, Process, program, scratch};
 pub use proxy::{Proxy, Request, Rule, When};
 pub use pyiceberg::{PyTable, articles};
+pub use replay::Replay;
 pub use replica::{Output, Replica};
 pub use tls::Certificates;
 pub use wait::{eventually, eventually_ok};
 pub use world::World;
+pub use writer::{Commit, Deletes, RustTable};
 
 /// A table row: column names to values. Dates, times and decimals are strings, and structs are objects.
 pub type Row = serde_json::Map<String, serde_json::Value>;
