@@ -1,0 +1,40 @@
+//! The Jinja that templates get.
+
+use minijinja::{
+    AutoEscape, Environment, Error, State, UndefinedBehavior, Value, escape_formatter, filters, syntax::SyntaxConfig,
+    value::Rest,
+};
+
+use crate::limits::TEMPLATE_FUEL;
+
+/// NULL is Jinja's undefined, which is empty in text, loops and most filters. Misspelt names, which would be too, are
+/// refused before a template runs.
+pub fn new() -> Result<Environment<'static>, Error> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_undefined_behavior(UndefinedBehavior::Chainable);
+    environment.set_fuel(Some(TEMPLATE_FUEL));
+    environment.remove_global("debug");
+    // With state that outlives a turn of a loop, a template could nest lists until dropping them overflows the stack.
+    environment.remove_global("namespace");
+    environment.add_test("none", |value: &Value| value.is_none() || value.is_undefined());
+    // A slice of NULL is an empty list.
+    environment.set_formatter(|out, state, value| {
+        if value.is_none() || value.len() == Some(0) { Ok(()) } else { escape_formatter(out, state, value) }
+    });
+    for (name, filter, for_null) in [
+        ("length", Value::from_function(filters::length), Value::from(0)),
+        ("count", Value::from_function(filters::length), Value::from(0)),
+        ("first", Value::from_function(filters::first), Value::UNDEFINED),
+        ("items", Value::from_function(filters::items), Value::UNDEFINED),
+        ("round", Value::from_function(filters::round), Value::UNDEFINED),
+        ("abs", Value::from_function(filters::abs), Value::UNDEFINED),
+    ] {
+        environment.add_filter(name, move |state: &mut State, arguments: Rest<Value>| match arguments.first() {
+            Some(value) if value.is_undefined() => Ok(for_null.clone()),
+            _ => filter.call(state, &arguments),
+        });
+    }
+    Ok(environment)
+}
