@@ -14,6 +14,8 @@ mod order;
 mod recipe;
 mod record;
 mod template;
+#[cfg(test)]
+mod tests;
 mod text;
 mod vector;
 

@@ -31,7 +31,7 @@ pub struct Cut {
 pub fn sentences(text: &str) -> Vec<Cut> {
     let mut cuts = Vec::new();
     let mut word_start = 0;
-    let mut cut_word = |word: Range<usize>, cuts: &mut Vec<Cut>| {
+    let cut_word = |word: Range<usize>, cuts: &mut Vec<Cut>| {
         // Chinese and Japanese end a sentence with no space after it.
         let ends = text[word.clone()].match_indices(['。', '！', '？']).map(|(at, stop)| word.start + at + stop.len());
         let inside = ends.filter(|at| *at < word.end && text[*at..].starts_with(char::is_alphanumeric));
@@ -72,7 +72,7 @@ pub fn finer(text: &str, range: Range<usize>, budget: usize) -> Vec<Cut> {
     let usual = (budget / 4).max(1);
     let mut last = range.start;
     for at in (range.start + 1..range.end).filter(|at| text.is_char_boundary(*at)) {
-        let is_chosen = || xxh3_64(&text.as_bytes()[at.saturating_sub(16)..at]).is_multiple_of(usual as u64);
+        let is_chosen = || hash_before(text, at).is_multiple_of(usual as u64);
         if at - last >= 4 * usual || (at - last >= usual / 4 && is_chosen()) {
             cuts.push(Cut { at, rank: Rank::InsideWord });
             last = at;
@@ -82,6 +82,21 @@ pub fn finer(text: &str, range: Range<usize>, budget: usize) -> Vec<Cut> {
         cuts.extend(middle(text, range).map(|at| Cut { at, rank: Rank::InsideWord }));
     }
     cuts
+}
+
+/// Drops most cuts between very short pieces, since each piece costs memory and a call to the tokenizer.
+pub fn thin(text: &str, cuts: &mut Vec<Cut>, budget: usize) {
+    let Some(&first) = cuts.first() else { return };
+    let (mut before, mut last_kept) = (first, first.at);
+    cuts.retain(|cut| {
+        let is_minor = cut.at > before.at && cut.at - before.at < budget / 8 && cut.rank == before.rank;
+        let keep = !is_minor || cut.at - last_kept > budget / 2 || hash_before(text, cut.at).is_multiple_of(4);
+        before = *cut;
+        if keep {
+            last_kept = cut.at;
+        }
+        keep
+    });
 }
 
 /// A place near the middle, between words if there is one. `None` for a single character.
@@ -96,6 +111,10 @@ pub fn middle(text: &str, range: Range<usize>) -> Option<usize> {
 pub fn hash_around(text: &str, piece: Range<usize>) -> u64 {
     const CONTEXT: usize = 24;
     xxh3_64(&text.as_bytes()[piece.start.saturating_sub(CONTEXT)..piece.end.max(piece.start + CONTEXT).min(text.len())])
+}
+
+fn hash_before(text: &str, at: usize) -> u64 {
+    xxh3_64(&text.as_bytes()[at.saturating_sub(16)..at])
 }
 
 /// The runs of white space.

@@ -135,7 +135,16 @@ impl Chunker {
     }
 
     /// Measures the pieces between `cuts`, and cuts finer those that exceed the budget.
-    fn gather(&self, text: &str, range: Range<usize>, first: Rank, cuts: Vec<Cut>, budget: Size, out: &mut Vec<Piece>) {
+    fn gather(
+        &self,
+        text: &str,
+        range: Range<usize>,
+        first: Rank,
+        mut cuts: Vec<Cut>,
+        budget: Size,
+        out: &mut Vec<Piece>,
+    ) {
+        cuts::thin(text, &mut cuts, budget.least());
         let mut cut = Cut { at: range.start, rank: first };
         for next in cuts.into_iter().chain([Cut { at: range.end, rank: first }]) {
             let piece = cut.at..next.at;

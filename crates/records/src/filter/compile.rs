@@ -135,12 +135,15 @@ impl<'a, 'b> Compiler<'a, 'b> {
     }
 
     fn list(&mut self, subject: &Sql, items: &[Sql]) -> Result<Expr> {
-        let (mut exprs, _) = unify(self.operands([subject].into_iter().chain(items))?)?;
+        let operands = self.operands([subject].into_iter().chain(items))?;
+        // Only literals are sorted: they are of one type, and so in one order.
+        let are_literals: Vec<_> = operands[1..].iter().map(|item| matches!(item, Operand::Literal(_))).collect();
+        let (mut exprs, _) = unify(operands)?;
         let subject = Box::new(exprs.remove(0));
         let (mut sorted, mut others) = (Vec::new(), Vec::new());
-        for item in exprs {
+        for (item, is_literal) in exprs.into_iter().zip(are_literals) {
             match item {
-                Expr::Constant(value) if value != Value::Null => sorted.push(value),
+                Expr::Constant(value) if is_literal && value != Value::Null => sorted.push(value),
                 other => others.push(other),
             }
         }

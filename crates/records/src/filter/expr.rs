@@ -18,7 +18,7 @@ pub enum Expr {
     Distinct(Box<[Expr; 2]>),
     /// The subject, then its two ends.
     Between(Box<[Expr; 3]>),
-    /// `sorted` has the constants that are not NULL, and `others` the rest of the list.
+    /// `sorted` has the literals that are not NULL, and `others` the rest of the list.
     In {
         subject: Box<Expr>,
         sorted: Vec<Value>,
