@@ -9,7 +9,10 @@ pub const FILTER_BYTES: usize = 64 * KIB;
 pub const FILTER_TERMS: usize = 2_000;
 pub const FILTER_DEPTH: usize = 32;
 pub const TEMPLATE_BYTES: usize = 32 * KIB;
-/// Names, values and operators between one pair of delimiters.
+/// Names, values and signs.
+pub const TEMPLATE_TERMS: usize = 2_000;
+pub const TEMPLATE_BRANCHES: usize = 50;
+/// Those between one pair of delimiters.
 pub const TAG_TERMS: usize = 200;
 
 // Past these a row is set aside.

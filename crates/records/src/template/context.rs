@@ -161,7 +161,14 @@ impl Builder<'_, '_> {
 impl Shape {
     fn convert(&self, value: &Value) -> Jinja {
         match (self, value) {
-            (Self::List(item), Value::List(items)) => items.iter().map(|value| item.convert(value)).collect(),
+            (Self::List(item), Value::List(items)) => {
+                // Filters such as `selectattr` fail on an undefined item, so a NULL struct is one with no fields.
+                let convert = |value: &Value| match (&**item, value) {
+                    (Self::Struct(_), Value::Null) => Jinja::from(BTreeMap::<String, Jinja>::new()),
+                    _ => item.convert(value),
+                };
+                items.iter().map(convert).collect()
+            }
             (Self::Map(shape), Value::Map(entries)) => {
                 Jinja::from_pairs(entries.iter().map(|(key, value)| (primitive(key, false), shape.convert(value))))
             }

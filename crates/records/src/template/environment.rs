@@ -1,8 +1,9 @@
 //! The Jinja that templates get.
 
 use minijinja::{
-    AutoEscape, Environment, Error, State, UndefinedBehavior, Value, escape_formatter, filters, syntax::SyntaxConfig,
-    value::Rest,
+    AutoEscape, Environment, Error, State, UndefinedBehavior, Value, escape_formatter, filters,
+    syntax::SyntaxConfig,
+    value::{Rest, ValueOrKwargs},
 };
 
 use crate::limits::TEMPLATE_FUEL;
@@ -28,12 +29,18 @@ pub fn new() -> Result<Environment<'static>, Error> {
         ("count", Value::from_function(filters::length), Value::from(0)),
         ("first", Value::from_function(filters::first), Value::UNDEFINED),
         ("items", Value::from_function(filters::items), Value::UNDEFINED),
+        ("dictsort", Value::from_function(filters::dictsort), Value::UNDEFINED),
+        ("split", Value::from_function(filters::split), Value::UNDEFINED),
+        ("lines", Value::from_function(filters::lines), Value::UNDEFINED),
         ("round", Value::from_function(filters::round), Value::UNDEFINED),
         ("abs", Value::from_function(filters::abs), Value::UNDEFINED),
     ] {
-        environment.add_filter(name, move |state: &mut State, arguments: Rest<Value>| match arguments.first() {
-            Some(value) if value.is_undefined() => Ok(for_null.clone()),
-            _ => filter.call(state, &arguments),
+        environment.add_filter(name, move |state: &mut State, arguments: Rest<ValueOrKwargs>| {
+            let arguments: Vec<Value> = arguments.0.into_iter().map(Value::from).collect();
+            match arguments.first() {
+                Some(value) if value.is_undefined() => Ok(for_null.clone()),
+                _ => filter.call(state, &arguments),
+            }
         });
     }
     Ok(environment)

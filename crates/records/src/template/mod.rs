@@ -17,7 +17,7 @@ use self::{context::Context, uses::Uses};
 use crate::{
     SetAside,
     columns::Resolver,
-    limits::{TAG_TERMS, TEMPLATE_BYTES},
+    limits::{TAG_TERMS, TEMPLATE_BRANCHES, TEMPLATE_BYTES, TEMPLATE_TERMS},
 };
 
 const RUNAWAY: &str = "takes more steps or memory than a template may; simplify it";
@@ -65,31 +65,34 @@ impl Template {
         self.environment.get_template(self.field)?.render(context)
     }
 
-    /// A template that runs away on a tiny row would set every row aside, and so empty the collection.
+    /// A fault that does not depend on the row would set every row aside, and so empty the collection.
     fn try_out(&self) -> Result<(), Fault> {
-        match self.run(self.context.sample()) {
-            Err(error) if error.kind() == ErrorKind::OutOfFuel => {
-                Err(crate::invalid(format!("`{}` {RUNAWAY}", self.field)))
-            }
-            _ => Ok(()),
-        }
+        let Err(error) = self.run(self.context.sample()) else { return Ok(()) };
+        let says = |words| error.detail().is_some_and(|detail| detail.contains(words));
+        let why = match error.kind() {
+            ErrorKind::TooManyArguments | ErrorKind::MissingArgument => format!("fails: {error}"),
+            kind if kind == ErrorKind::OutOfFuel || says("too large") || says("too many") => RUNAWAY.to_owned(),
+            _ if says("unsupported types") && !says("undefined") => format!("fails: {error}; join text with `~`"),
+            _ => return Ok(()),
+        };
+        Err(crate::invalid(format!("`{}` {why}", self.field)))
     }
 }
 
-/// A chain of operators or filters is a tree as deep as the chain is long, which the parser's own limit does not see.
+/// Chains of operators, of `elif` and of `set` nest as deep as they are long, which the parser's own limit does not see.
 fn check_size(source: &str, environment: &Environment) -> Result<(), String> {
-    if source.len() > TEMPLATE_BYTES {
-        return Err(format!("has {} bytes, and the limit is {TEMPLATE_BYTES}; shorten it", source.len()));
-    }
-    let mut terms = 0;
-    for (token, span) in machinery::tokenize(source, false, environment.syntax().clone()).map_while(Result::ok) {
-        terms = if matches!(token, Token::VariableStart | Token::BlockStart) { 0 } else { terms + 1 };
-        if terms > TAG_TERMS {
-            let line = span.start_line;
-            return Err(format!(
-                "has more than {TAG_TERMS} names, values and operators in one tag on line {line}; split it"
-            ));
-        }
+    let check = |what: &str, count: usize, limit: usize| {
+        if count > limit { Err(format!("has more than {limit} {what}; simplify it")) } else { Ok(()) }
+    };
+    check("bytes", source.len(), TEMPLATE_BYTES)?;
+    let (mut in_tag, mut branches) = (0, 0);
+    let tokens = machinery::tokenize(source, false, environment.syntax().clone()).map_while(Result::ok);
+    for (before, (token, _)) in tokens.enumerate() {
+        in_tag = if matches!(token, Token::VariableStart | Token::BlockStart) { 0 } else { in_tag + 1 };
+        branches += usize::from(matches!(token, Token::Ident("elif")));
+        check("names, values and signs in one tag", in_tag, TAG_TERMS)?;
+        check("names, values and signs", before + 1, TEMPLATE_TERMS)?;
+        check("uses of `elif`", branches, TEMPLATE_BRANCHES)?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ fn compiled(sql: &str, kinds: &[Kind]) -> Result<Recipe> {
 fn assert_all_hold(kinds: &[Kind], cells: Cells, conditions: &[&str]) {
     for sql in conditions {
         let keeps = |sql: &str| !contenders(&compiled(sql, kinds).unwrap(), &[cells]).unwrap()[0].filtered;
-        assert!(keeps(sql) && !keeps(&format!("NOT ({sql})")), "{sql}");
+        assert!(keeps(sql) && !keeps(&format!("NOT ({sql}\n)")), "{sql}");
     }
 }
 
@@ -128,7 +128,7 @@ fn size_and_nesting_have_limits_above_real_use() {
     for open in
         ["(", "NOT ", "lower(", "cast(", "trim(", "- ", "case when ", "position(", "array[", "interval ", "ceil("]
     {
-        assert_refused(compiled(&format!("{}id", open.repeat(900)), &[]), "nested");
+        assert_refused(compiled(&format!("{}id", open.repeat(900)), &[]), "`filter`");
         assert!(compiled(&format!("{}id id", open.repeat(30)), &[]).is_err());
     }
     for link in ["+1", " IS NULL", "::int"] {
