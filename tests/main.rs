@@ -1,1 +1,13 @@
-//! End-to-end tests.
+//! End-to-end tests. They run the real binary, and look at etcd and Chroma through clients of their own.
+
+mod bad_input;
+mod fixtures;
+mod history;
+mod inference;
+mod jobs;
+mod keys;
+mod least_work;
+mod ordering;
+mod random_histories;
+mod replicas;
+mod stamps;

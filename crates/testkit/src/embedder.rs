@@ -13,6 +13,9 @@ use tokio::task::JoinHandle;
 use crate::Proxy;
 use crate::database::{items, text};
 
+/// What icesync sends to learn whether an embedder still accepts anything. It is no row's text, and is not counted.
+const PROBE: &str = "icesync probe";
+
 type Texts = Arc<Mutex<Vec<String>>>;
 
 /// It is a [`Proxy`] in front of a faultless server, so faults are rules: `embedder.always().throttle(1)`.
@@ -51,7 +54,7 @@ impl Embedder {
 
     /// An entry for `embedders` in icesync's configuration.
     pub fn config(&self, model: &str) -> Value {
-        json!({"provider": "openai", "url": format!("{}/v1", self.url()), "model": model})
+        json!({"provider": "openai", "url": format!("{}/v1", self.url()), "model": model, "max_tokens": 8192})
     }
 
     /// The texts that were embedded, and so would be paid for, sorted. A request that a rule answered is not among them.
@@ -105,7 +108,7 @@ async fn embed(State(texts): State<Texts>, Json(request): Json<Value>) -> Json<V
     };
     let data: Vec<Value> = inputs.iter().enumerate().map(entry).collect();
     let tokens: usize = inputs.iter().map(|input| input.split_whitespace().count()).sum();
-    texts.lock().unwrap().extend(inputs);
+    texts.lock().unwrap().extend(inputs.into_iter().filter(|input| input != PROBE));
     let usage = json!({"prompt_tokens": tokens, "total_tokens": tokens});
     Json(json!({"object": "list", "data": data, "model": model, "usage": usage}))
 }

@@ -8,10 +8,11 @@ use serde_json::Value;
 
 use crate::{Etcd, eventually_ok};
 
+#[derive(Clone)]
 pub struct Keys {
     pub prefix: String,
     etcd: Arc<Etcd>,
-    client: Mutex<Client>,
+    client: Arc<Mutex<Client>>,
     first_revision: i64,
 }
 
@@ -26,7 +27,7 @@ pub struct Change {
 impl Keys {
     pub async fn new(etcd: Arc<Etcd>) -> Self {
         let prefix = format!("/sync-{:016x}", rand::random::<u64>());
-        let mut keys = Self { prefix, client: Mutex::new(etcd.client().await), etcd, first_revision: 0 };
+        let mut keys = Self { prefix, client: Arc::new(Mutex::new(etcd.client().await)), etcd, first_revision: 0 };
         keys.first_revision = keys.mark().await;
         keys
     }

@@ -65,11 +65,6 @@ impl<'a> Replay<'a> {
         job
     }
 
-    /// Tells it that the collection has been changed by other means.
-    pub fn forget(&mut self) {
-        self.rows.clear();
-    }
-
     /// And the number of rows that have no id.
     fn by_id(&self, rows: &[Row]) -> (BTreeMap<String, Vec<String>>, usize) {
         let (mut by_id, mut keyless) = (BTreeMap::<_, Vec<_>>::new(), 0);
