@@ -1,0 +1,5 @@
+collection: articles
+table: help.articles
+key: [id]
+text: [title, body]
+metadata: [category]

@@ -1,0 +1,4 @@
+collection: products
+table: shop.products
+key: [sku]
+text: [name, description]
