@@ -22,7 +22,7 @@ image: dist
 	docker build --file deploy/Dockerfile --tag $(IMAGE) $(if $(BASE),--build-arg BASE=$(BASE)) dist/$(RELEASE)
 
 test-deploy: $(BUILD_TESTED) tools
-	@scripts/tool helm kube-apiserver kube-controller-manager kube-scheduler kubectl
+	@scripts/tool helm kube-apiserver kube-controller-manager kube-scheduler
 	@scripts/tool prometheus promtool docker-compose
 	ICESYNC=$(TESTED) $(TOOLS)/venv/bin/python $(PYTEST) deploy/tests --ignore deploy/tests/test_install.py
 
