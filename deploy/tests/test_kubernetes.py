@@ -42,8 +42,12 @@ def test_a_restricted_namespace_admits_every_pod_of_a_trial(namespace):
     assert {"icesync-etcd-0", "icesync-chroma-0"} < names(namespace.pods())
 
     for service in namespace.list("services"):
-        selected = [pod for pod in namespace.pods() if service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()]
-        ports = {(port["name"], port["containerPort"]) for pod in selected for port in pod["spec"]["containers"][0]["ports"]}
+        selected = [
+            pod for pod in namespace.pods() if service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+        ]
+        ports = {
+            (port["name"], port["containerPort"]) for pod in selected for port in pod["spec"]["containers"][0]["ports"]
+        }
         assert ports == {(port["targetPort"], port["port"]) for port in service["spec"]["ports"]}
 
     # A StatefulSet refuses most changes, so its labels and claims must survive an upgrade.
@@ -75,7 +79,9 @@ def test_replicas_spread_over_nodes_and_only_a_changed_config_rolls_them(namespa
 def test_a_drain_takes_one_replica_at_a_time(namespace):
     namespace.helm("install", WITHOUT_CLAIM)
     first, second, _ = namespace.roll_out()
-    wait_until("the budget", lambda: namespace.list("poddisruptionbudgets", "policy")[0]["status"]["disruptionsAllowed"])
+    wait_until(
+        "the budget", lambda: namespace.list("poddisruptionbudgets", "policy")[0]["status"]["disruptionsAllowed"]
+    )
     assert namespace.evict(first).is_success
     assert "disruption budget" in namespace.evict(second).text
 

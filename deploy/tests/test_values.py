@@ -68,7 +68,9 @@ def test_the_config_reaches_the_controller_with_the_trial_addresses():
 
 
 def test_the_network_policy_opens_only_what_the_values_list():
-    own = {"podSelector": {"matchLabels": {"app.kubernetes.io/name": "icesync", "app.kubernetes.io/instance": "icesync"}}}
+    own = {
+        "podSelector": {"matchLabels": {"app.kubernetes.io/name": "icesync", "app.kubernetes.io/instance": "icesync"}}
+    }
     closed = render(TRIAL | {"networkPolicy": {"enabled": True}})["NetworkPolicy", "icesync"]["spec"]
     assert closed == own | {"policyTypes": ["Ingress"], "ingress": [{"from": [own]}]}
 

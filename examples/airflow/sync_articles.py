@@ -17,7 +17,7 @@ TIMED_OUT = 3  # an exit code of `icesync wait`
 @task
 def submit() -> str:
     # A string, since snapshot ids are too large for the numbers of Airflow's web pages.
-    snapshot = str(load_catalog("default").load_table(TABLE).metadata.current_snapshot_id)
+    snapshot = str(load_catalog("lake").load_table(TABLE).metadata.current_snapshot_id)
     subprocess.run(["icesync", "submit", TABLE, snapshot], check=True)
     return snapshot
 

@@ -15,6 +15,6 @@ SCHEMA = pa.schema({"document_id": pa.string(), "version": pa.int64(), "action":
 
 events = pyarrow.json.read_json(sys.argv[1], parse_options=pyarrow.json.ParseOptions(explicit_schema=SCHEMA))
 
-catalog = load_catalog("default")
+catalog = load_catalog("lake")
 catalog.create_namespace_if_not_exists("wiki")
 catalog.create_table_if_not_exists("wiki.document_events", SCHEMA).append(events)

@@ -13,7 +13,7 @@ TABLE = "help.articles"
 
 articles = pyarrow.csv.read_csv(sys.argv[1])
 
-catalog = load_catalog("default")
+catalog = load_catalog("lake")
 catalog.create_namespace_if_not_exists("help")
 table = catalog.create_table_if_not_exists(TABLE, articles.schema)
 

@@ -32,8 +32,9 @@ resources:
   limits: {memory: 2Gi}
 
 # Replicas spread evenly over each of these. DoNotSchedule makes that a requirement.
+# Add topology.kubernetes.io/zone only if all nodes have it: a node that lacks one key is left out of every spread.
 spread:
-  topologyKeys: [kubernetes.io/hostname, topology.kubernetes.io/zone]
+  topologyKeys: [kubernetes.io/hostname]
   whenUnsatisfiable: ScheduleAnyway
 
 podDisruptionBudget:
