@@ -1,7 +1,7 @@
 //! The Jinja that templates get.
 
 use minijinja::{
-    AutoEscape, Environment, Error, State, UndefinedBehavior, Value, escape_formatter, filters,
+    Environment, Error, State, UndefinedBehavior, Value, escape_formatter, filters,
     syntax::SyntaxConfig,
     value::{Rest, ValueOrKwargs},
 };
@@ -13,12 +13,9 @@ use crate::limits::TEMPLATE_FUEL;
 pub fn new() -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_undefined_behavior(UndefinedBehavior::Chainable);
     environment.set_fuel(Some(TEMPLATE_FUEL));
-    environment.remove_global("debug");
-    // With state that outlives a turn of a loop, a template could nest lists until dropping them overflows the stack.
-    environment.remove_global("namespace");
+    super::metered::install(&mut environment);
     environment.add_test("none", |value: &Value| value.is_none() || value.is_undefined());
     // A slice of NULL is an empty list.
     environment.set_formatter(|out, state, value| {

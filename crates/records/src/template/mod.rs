@@ -4,6 +4,7 @@
 
 mod context;
 mod environment;
+mod metered;
 mod uses;
 
 use icesync_api::{Fault, Reason, Result};
@@ -62,7 +63,7 @@ impl Template {
     }
 
     fn run(&self, context: minijinja::Value) -> Result<String, minijinja::Error> {
-        self.environment.get_template(self.field)?.render(context)
+        metered::render(&self.environment, self.field, context)
     }
 
     /// A fault that does not depend on the row would set every row aside, and so empty the collection.

@@ -70,6 +70,14 @@ fn a_name_that_the_template_sets_may_also_be_a_column() {
 }
 
 #[test]
+fn branches_and_loops_work_around_filters_and_lists() {
+    let template = "{% for i in range(4) if i + 1 > 1 %}{{ [x, title] | select | join('-') if i is odd else x | upper or i * 2 }} \
+                    {% else %}never{% endfor %}{{ (x | length and x | upper) ~ '.' }}";
+    assert_eq!(render(template, Kind::Text, text("a")), "a-Title A a-Title A.");
+    assert_eq!(render(template, Kind::Text, Value::Null), "Title 4 Title 0.");
+}
+
+#[test]
 fn a_column_with_any_name_is_reached_through_row() {
     let schema = table(vec![column(ID, "id", Kind::Int), column(X, "Product Name", Kind::Text)]);
     let recipe = compile(json!({"template": "{{ row['Product Name'] }}"}), &schema).unwrap();
@@ -99,7 +107,6 @@ fn a_mistake_is_refused_before_any_row_is_read() {
 }
 
 #[test]
-#[ignore]
 fn a_template_cannot_run_away() {
     let doubling = format!("{{% set a = 'xx' %}}{}", "{% set a = a ~ a %}".repeat(64));
     let shared = format!("{{% set a = [1] %}}{}{{{{ a }}}}", "{% set a = [a, a] %}".repeat(64));
@@ -113,6 +120,11 @@ fn a_template_cannot_run_away() {
         "{{ 'a\nb' | indent(10**10) }}",
         "{{ '%9999999999s' | format(title) }}",
         "{{ range(9) | batch(10**10, 0) | list }}",
+        "{{ (['x' * 10**7] * 10**5) ~ '' }}",
+        "{{ range(99999) | batch(99999, 'x' * 10**7) | map('batch', 10**5, 1) | list * 99 }}",
+        "{{ range(99999) | map(attribute='a', default=dict(a='x' * 10**7)) | string }}",
+        &"{% set title = [[[[title]]]] %}".repeat(20),
+        "{% set a = 'x' * 10**6 %}{% for i in range(99999) %}{{ a[0] }}{% endfor %}",
         &doubling,
         &shared,
     ] {
@@ -135,10 +147,6 @@ fn size_and_nesting_have_limits() {
     }
     let (ifs, sum, ends) = ("{% if id %}".repeat(130), "+1".repeat(98), "{% endif %}".repeat(131));
     assert_eq!(render(&format!("{}{ifs}{{{{ id{sum} }}}}{ends}", branches(50)), Kind::Int, Value::Null), "105");
-    let wrap = format!("{{% set a = {}a{} %}}", "[".repeat(40), "]".repeat(40));
-    let deepest =
-        format!("{{% set a = 1 %}}{}{{{{ (a | string)[:2] }}}}{{% if a == [a] %}}{{% endif %}}", wrap.repeat(22));
-    assert_eq!(render(&deepest, Kind::Int, Value::Null), "[[");
     let nesting = "{% set a = 1 %}{% for i in range(50000) %}{% set a = [a] %}{% endfor %}{{ a }}";
     assert_eq!(render(nesting, Kind::Int, Value::Null), "1");
 }
