@@ -1,0 +1,4 @@
+//! The crate through its public interface, on tables from real writers.
+
+mod fixtures;
+mod view;
