@@ -10,6 +10,8 @@ use tokio::sync::Mutex;
 use super::rest::Rest;
 use crate::properties::{Properties, Served};
 
+const LEAST_PAUSE_MS: i64 = 250;
+
 #[derive(Deserialize)]
 pub(super) struct StorageCredential {
     prefix: String,
@@ -29,8 +31,9 @@ impl Grant {
         // S3, GCS and Azure each spell it their own way, all in milliseconds.
         let expiries = all.filter(|(name, _)| name.contains("token-expires-at"));
         let now = Timestamp::now().as_millisecond();
-        let expiry = expiries.filter_map(|(_, value)| value.parse::<i64>().ok()).filter(|at| *at > now).min();
-        let renew_at_ms = expiry.map(|at| now + (at - now) / 5 * 4);
+        let expiry = expiries.filter_map(|(_, value)| value.parse::<i64>().ok()).min();
+        // The pause keeps a clock that runs ahead from costing a renewal for every read.
+        let renew_at_ms = expiry.map(|at| now + (at.saturating_sub(now) / 5 * 4).max(LEAST_PAUSE_MS));
         Self { properties: catalog.overridden_by(config), credentials, renew_at_ms }
     }
 

@@ -52,7 +52,7 @@ impl Plan {
         let shapes = fields.iter().map(|&id| Ok((id, planner.field(root, id)?))).collect::<Read<_>>()?;
         let mut leaves = planner.leaves;
         // Rows are counted by decoding some column.
-        leaves.extend(leaves.is_empty().then_some(0));
+        if leaves.is_empty() { leaves.extend(root.cheapest_leaves()); }
         leaves.sort_unstable();
         leaves.dedup();
         Ok(Self { shapes, leaves })
@@ -90,6 +90,13 @@ impl<'a> Level<'a> {
         let first_leaf = self.first_leaf + self.fields[..n].iter().map(|field| leaf_count(field)).sum::<usize>();
         let node = Node { field, first_leaf, mapping: mapped.map_or(&[], |mapped| &mapped.fields) };
         Some((node, mapped.and_then(|mapped| mapped.field_id)))
+    }
+
+    /// The columns of some field. Half a map cannot be decoded, so the first column alone would not do.
+    fn cheapest_leaves(self) -> std::ops::Range<usize> {
+        let smallest = (0..self.fields.len()).min_by_key(|n| leaf_count(&self.fields[*n]));
+        let node = smallest.and_then(|n| self.nth(n, None));
+        node.map_or(0..0, |(node, _)| node.first_leaf..node.first_leaf + leaf_count(node.field))
     }
 
     fn find(self, id: i32) -> Option<Node<'a>> {
@@ -178,11 +185,7 @@ impl Planner<'_> {
         let before = self.leaves.len();
         let shape = plan(self)?;
         if self.leaves.len() == before {
-            // Half a map cannot be decoded, so a plain field is better than the first column.
-            let level = node.children();
-            let plain = level.fields.iter().position(|field| !field.data_type().is_nested());
-            let node = plain.and_then(|n| level.nth(n, None)).map_or(node, |(plain, _)| plain);
-            self.leaves.extend(node.first_leaf..node.first_leaf + leaf_count(node.field));
+            self.leaves.extend(node.children().cheapest_leaves());
         }
         Ok(shape)
     }

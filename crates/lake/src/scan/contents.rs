@@ -5,6 +5,7 @@ use std::sync::Arc;
 use icesync_api::{Fault, Reason, SnapshotId};
 
 use crate::{
+    Snapshot,
     error::{Error, Read},
     format::{
         manifest::{self, Content, File, Listed},
@@ -73,7 +74,11 @@ fn list(reading: &Reading, commit: &Commit) -> Read<Vec<Listed>> {
     match (&commit.manifest_list, &commit.manifests) {
         (Some(path), _) if commit.key_id.is_some() => Err(Error::encrypted(path)),
         (Some(path), _) => {
-            manifest::parse_list(&reading.read(&path.as_str().into(), None)?).map_err(|why| Error::damaged(path, why))
+            let list = manifest::parse_list(&reading.read(&path.as_str().into(), None)?);
+            // Cut off after its header it would still parse, and empty the table.
+            let has_rows = Snapshot::from(commit).rows.is_some_and(|rows| rows > 0);
+            let list = list.and_then(|list| if list.is_empty() && has_rows { Err("it lists nothing") } else { Ok(list) });
+            list.map_err(|why| Error::damaged(path, why))
         }
         (None, Some(paths)) => {
             Ok(paths.iter().map(|path| Listed { path: path.clone(), ..Listed::default() }).collect())

@@ -72,7 +72,9 @@ async fn a_twin_that_a_commit_adds_is_fresh_and_comes_first() {
         let changes = view.changes(Some(pair[0].snapshot_id), pair[1].snapshot_id).await;
         for group in view.groups(pair[1].snapshot_id, Selection::All).await.unwrap() {
             let old = before.get(group.id.as_str()).cloned().unwrap_or_default();
-            let new = after[group.id.as_str()].iter().filter(|row| !old.contains(row)).count();
+            let now = &after[group.id.as_str()];
+            let copies = |rows: &[serde_json::Value], row| rows.iter().filter(|other| *other == row).count();
+            let new = now.iter().filter(|row| copies(now, *row) > copies(&old, *row)).count();
             if group.rows.len() > 1 {
                 let fresh: Vec<_> = group.rows.iter().map(|row| changes.fresh.contains(row)).collect();
                 assert_eq!(fresh.iter().filter(|fresh| **fresh).count(), new, "{}", pair[1].note);
@@ -103,9 +105,10 @@ async fn a_branch_is_staged_until_main_is_moved_onto_it() {
     assert_eq!(table.lineage("main").unwrap().place(SnapshotId(1)), Place::Unknown);
     assert!(table.lineage("audti").err().unwrap().to_string().contains("did you mean `audit`"));
 
-    let main = view(&sql, &catalog, &fixture, &fixture.metadata).await.table.lineage("main").unwrap();
+    let forwarded = fixture.states.iter().position(|state| state.operation == "fast-forward").unwrap();
+    let main = view(&sql, &catalog, &fixture, &fixture.states[forwarded].metadata).await.table.lineage("main").unwrap();
     assert!(matches!(main.place(id), Place::Ancestor { .. }));
-    let places: Vec<_> = fixture.states.iter().map(|state| main.place(SnapshotId(state.snapshot_id))).collect();
+    let places: Vec<_> = fixture.states[..forwarded].iter().map(|state| main.place(SnapshotId(state.snapshot_id))).collect();
     assert!(places.contains(&Place::Gone), "the rollback left nothing behind: {places:?}");
     assert!(places.iter().all(|place| matches!(place, Place::Gone | Place::Ancestor { .. })));
 }

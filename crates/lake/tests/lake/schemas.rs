@@ -49,7 +49,7 @@ async fn nested_fields_follow_their_ids_through_renames_drops_and_promotions() {
                    m map<string, struct<v int>>";
     let table = PyTable::create(&sql, "db.t", columns).await;
     let row = json!({"id": 1, "a": {"x": 7, "y": "why"}, "only": {"old": "gone"}, "l": [{"p": 0.5, "q": "q"}, null], "m": {"k": {"v": 3}}});
-    let head = table.append(json!([row, {"id": 2, "l": []}])).await;
+    let head = table.append(json!([row, {"id": 2, "l": [], "m": {}}])).await;
     table
         .python(
             "from pyiceberg.types import *
@@ -62,7 +62,7 @@ table.update_schema().add_column(('m', 'value', 'w'), StringType()).commit()",
         .await;
     let view = view(&sql, "id").await;
     let row = json!({"id": 1, "a": {"z": 7, "x": "why"}, "only": {"new": null}, "l": [{"p": 0.5}, null], "m": [["k", {"v": 3, "w": null}]]});
-    view.assert_holds(head, &rows(json!([row, {"id": 2, "l": []}])), "whole columns").await;
+    view.assert_holds(head, &rows(json!([row, {"id": 2, "l": [], "m": []}])), "whole columns").await;
     let dotted = View::of(view.table, &["a.z", "only.new", "a.x"], 1);
     let expected = json!({"%null": [null], "7": [{"a.z": 7, "only.new": null, "a.x": "why"}]});
     assert_eq!(json!(dotted.read(head, Selection::All).await.unwrap()), expected);
@@ -97,11 +97,11 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
 table.update_spec().add_identity('region').commit()
 path = table.location().removeprefix('file://') + '/region=a%2Fb.parquet'
-m = pa.array([[('k', [1, 2])]], pa.map_(pa.string(), pa.list_(pa.int16())))
-pq.write_table(pa.table({'m': m, 'at': [datetime.datetime(9999, 12, 31)], 'id': [1]}), path, use_deprecated_int96_timestamps=True)
+m = pa.array([[('k', [1, 2])], None], pa.map_(pa.string(), pa.list_(pa.int16())))
+pq.write_table(pa.table({'m': m, 'at': [datetime.datetime(9999, 12, 31), None], 'id': [1, 2]}), path, use_deprecated_int96_timestamps=True)
 with table.transaction() as change, change.update_snapshot().fast_append() as append:
     file = DataFile.from_args(content=DataFileContent.DATA, file_path=path, file_format=FileFormat.PARQUET,
-        partition=Record('a/b'), record_count=1, file_size_in_bytes=os.path.getsize(path))
+        partition=Record('a/b'), record_count=2, file_size_in_bytes=os.path.getsize(path))
     file.spec_id = 1
     append.append_data_file(file)",
         )
@@ -113,7 +113,7 @@ with table.transaction() as change, change.update_snapshot().fast_append() as ap
     let mapping = "{'schema.name-mapping.default': table.schema().name_mapping.model_dump_json()}";
     table.python(&format!("table.transaction().set_properties({mapping}).commit_transaction()")).await;
     table.rename_column("at", "seen").await;
-    let expected = json!([{"id": 1, "seen": "9999-12-31T00:00:00", "m": [["k", [1, 2]]], "region": "a/b"}]);
+    let expected = json!([{"id": 1, "seen": "9999-12-31T00:00:00", "m": [["k", [1, 2]]], "region": "a/b"}, {"id": 2, "region": "a/b"}]);
     view(&sql, "region").await.assert_holds(head, &rows(expected), "the table").await;
 }
 
