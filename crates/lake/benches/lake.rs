@@ -33,7 +33,8 @@ fn batch(table: &RustTable, numbers: impl Iterator<Item = u64> + Clone, characte
 
 /// Replaces the table by `files` files of `rows` rows in all. Which rows share a file depends on `files`.
 async fn fill(table: &mut RustTable, rows: u64, files: u64, characters: usize) -> i64 {
-    let batches: Vec<_> = (0..files).map(|file| batch(table, (file..rows).step_by(files as usize), characters)).collect();
+    let batches: Vec<_> =
+        (0..files).map(|file| batch(table, (file..rows).step_by(files as usize), characters)).collect();
     batches.iter().fold(table.begin().clear(), |commit, batch| commit.add_batch(batch)).commit().await
 }
 
@@ -47,7 +48,10 @@ fn projection(table: &Table) -> Arc<Projection> {
 
 async fn count_rows(table: &Table, at: i64, selection: Selection) -> usize {
     let batches = table.rows(Some(SnapshotId(at)), projection(table), selection.into());
-    batches.try_fold(0, async |sum, groups| Ok(sum + groups.iter().map(|group| group.rows.len()).sum::<usize>())).await.unwrap()
+    batches
+        .try_fold(0, async |sum, groups| Ok(sum + groups.iter().map(|group| group.rows.len()).sum::<usize>()))
+        .await
+        .unwrap()
 }
 
 /// A table, and a replica that has synced its head.
@@ -68,7 +72,8 @@ impl Synced {
         let head = fill(&mut table, rows, files, 100).await;
         assert_eq!(count_rows(&catalog.load(TABLE).await.unwrap(), head, Selection::All).await as u64, rows);
         let list = |folder| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-        let bytes = list(sql.folder().join("warehouse")).flat_map(list).map(|file| file.metadata().unwrap().len()).sum();
+        let bytes =
+            list(sql.folder().join("warehouse")).flat_map(list).map(|file| file.metadata().unwrap().len()).sum();
         Self { sql, table, catalog, head, rows, bytes }
     }
 
@@ -97,9 +102,11 @@ fn median(mut times: Vec<Duration>) -> Duration {
 async fn small_commits() {
     let (mut small, mut large) = (Synced::new(10).await, Synced::new(1000).await);
     let mut rounds = 0..;
-    for (name, how, count) in
-        [("appended", None, 21), ("upserted by position", Some(Deletes::Position), 5), ("upserted by equality", Some(Deletes::Equality), 21)]
-    {
+    for (name, how, count) in [
+        ("appended", None, 21),
+        ("upserted by position", Some(Deletes::Position), 5),
+        ("upserted by equality", Some(Deletes::Equality), 21),
+    ] {
         let (mut on_small, mut on_large, mut most) = (Vec::new(), Vec::new(), 0);
         for round in rounds.by_ref().take(count) {
             on_small.push(small.commit(how, round).await.0);
@@ -162,7 +169,8 @@ fn in_new_process(name: &str, sql: &SqlCatalog, from: Option<i64>, to: i64, expe
 }
 
 async fn measure(task: &str) {
-    let (name, uri, from, to, expected): (String, String, Option<i64>, i64, usize) = serde_json::from_str(task).unwrap();
+    let (name, uri, from, to, expected): (String, String, Option<i64>, i64, usize) =
+        serde_json::from_str(task).unwrap();
     let table = open(&uri).load(TABLE).await.unwrap();
     let start = Instant::now();
     let count = match from.map(SnapshotId) {

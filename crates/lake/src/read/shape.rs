@@ -52,7 +52,9 @@ impl Plan {
         let shapes = fields.iter().map(|&id| Ok((id, planner.field(root, id)?))).collect::<Read<_>>()?;
         let mut leaves = planner.leaves;
         // Rows are counted by decoding some column.
-        if leaves.is_empty() { leaves.extend(root.cheapest_leaves()); }
+        if leaves.is_empty() {
+            leaves.extend(root.cheapest_leaves());
+        }
         leaves.sort_unstable();
         leaves.dedup();
         Ok(Self { shapes, leaves })

@@ -77,7 +77,8 @@ fn list(reading: &Reading, commit: &Commit) -> Read<Vec<Listed>> {
             let list = manifest::parse_list(&reading.read(&path.as_str().into(), None)?);
             // Cut off after its header it would still parse, and empty the table.
             let has_rows = Snapshot::from(commit).rows.is_some_and(|rows| rows > 0);
-            let list = list.and_then(|list| if list.is_empty() && has_rows { Err("it lists nothing") } else { Ok(list) });
+            let list =
+                list.and_then(|list| if list.is_empty() && has_rows { Err("it lists nothing") } else { Ok(list) });
             list.map_err(|why| Error::damaged(path, why))
         }
         (None, Some(paths)) => {

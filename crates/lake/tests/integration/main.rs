@@ -37,7 +37,8 @@ async fn assert_follows_an_edit(writer: &Value, reader: Value, first: i64) {
     load().await.assert_holds(first, &created(), "the first commit").await;
     let second = pyiceberg(writer, EDIT).await;
     let view = load().await;
-    let needless = view.assert_step((first, &view.expect(&created())), (second, &view.expect(&edited())), "the edit").await;
+    let needless =
+        view.assert_step((first, &view.expect(&created())), (second, &view.expect(&edited())), "the edit").await;
     assert_eq!(needless.len(), 0);
     let fault = catalog.load("docs.article").await.unwrap_err();
     assert!(fault.to_string().contains("did you mean `docs.articles`"), "{fault}");

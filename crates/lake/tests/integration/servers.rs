@@ -39,8 +39,15 @@ pub struct Seaweed {
 impl Seaweed {
     pub async fn start() -> Self {
         const PORTS: [&str; 9] = [
-            "s3.port", "s3.port.iceberg", "master.port", "master.port.grpc", "s3.port.grpc", "volume.port", "volume.port.grpc",
-            "filer.port", "filer.port.grpc",
+            "s3.port",
+            "s3.port.iceberg",
+            "master.port",
+            "master.port.grpc",
+            "s3.port.grpc",
+            "volume.port",
+            "volume.port.grpc",
+            "filer.port",
+            "filer.port.grpc",
         ];
         let (folder, ports) = (scratch(), PORTS.map(|_| Port::reserve()));
         let keys = json!([{"accessKey": "key", "secretKey": "secret"}]);
@@ -48,7 +55,12 @@ impl Seaweed {
         std::fs::write(folder.path().join("s3.json"), identities.to_string()).unwrap();
         let mut server = Command::new(program("weed"));
         server.current_dir(&folder).args(["server", "-ip=127.0.0.1", "-dir=.", "-s3", "-s3.config=s3.json"]);
-        server.args(["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=64", "-volume.minFreeSpace=0"]);
+        server.args([
+            "-master.telemetry=false",
+            "-master.volumeSizeLimitMB=64",
+            "-volume.max=64",
+            "-volume.minFreeSpace=0",
+        ]);
         server.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
         server.args(PORTS.iter().zip(&ports).map(|(name, port)| format!("-{name}={}", port.address.port())));
         let process = Process::spawn(&mut server, &folder.path().join("log"));
@@ -109,7 +121,8 @@ impl Postgres {
             command
         };
         std::fs::write(folder.path().join("password"), "owner").unwrap();
-        let options = ["--username=owner", "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "--no-locale", "-EUTF8"];
+        let options =
+            ["--username=owner", "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "--no-locale", "-EUTF8"];
         run(command("initdb").args(options)).await.unwrap();
         let options = ["-h", "127.0.0.1", "-k", "", "-F", "-p", &port.address.port().to_string()];
         let process = Process::spawn(command("postgres").args(options), &folder.path().join("log"));
@@ -124,7 +137,12 @@ impl Postgres {
 
     pub async fn execute(&self, statements: &str) -> Result<(), String> {
         let connection = PgConnection::connect(&self.uri("owner:owner").replace("+psycopg2", "")).await;
-        connection.map_err(|error| error.to_string())?.execute(statements).await.map(drop).map_err(|error| error.to_string())
+        connection
+            .map_err(|error| error.to_string())?
+            .execute(statements)
+            .await
+            .map(drop)
+            .map_err(|error| error.to_string())
     }
 
     /// Ends its sessions too.

@@ -53,8 +53,12 @@ impl Cloud {
     /// The table is also `db.remote` in `sql`. Its files have `characters` of text that does not compress in each row.
     pub async fn start(warehouse: &str, count: usize, characters: usize) -> Self {
         let sql = SqlCatalog::new().await;
-        let text = |id: usize| (0..characters / 64).map(|n| hex::encode(Sha256::digest(format!("{id} {n}")))).collect::<String>();
-        let rows = rows((0..count).map(|id| json!({"id": id, "body": text(id), "note": text(count + id)})).collect::<Vec<_>>());
+        let text = |id: usize| {
+            (0..characters / 64).map(|n| hex::encode(Sha256::digest(format!("{id} {n}")))).collect::<String>()
+        };
+        let rows = rows(
+            (0..count).map(|id| json!({"id": id, "body": text(id), "note": text(count + id)})).collect::<Vec<_>>(),
+        );
         let local = PyTable::create(&sql, "db.local", "id long, body string, note string").await;
         local.append(&rows).await;
         let (folder, uri) = (sql.folder().join("store"), sql.uri());
@@ -78,7 +82,9 @@ catalog.create_table('db.remote', table.schema(), properties=properties).append(
         let shared = Arc::new(Shared { folder, metadata, policy: Mutex::new(policy) });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(serve).with_state(shared.clone())).into_future());
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().fallback(serve).with_state(shared.clone())).into_future(),
+        );
         Self { url, sql, rows, head, shared }
     }
 
@@ -96,7 +102,9 @@ async fn serve(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, 
 
     if uri.path() == "/v1/oauth/tokens" {
         let form: HashMap<_, _> = url::form_urlencoded::parse(&body).collect();
-        if ["grant_type", "client_id", "client_secret"].map(|name| &form[name]) != ["client_credentials", "client", "s&cret:"] {
+        if ["grant_type", "client_id", "client_secret"].map(|name| &form[name])
+            != ["client_credentials", "client", "s&cret:"]
+        {
             return refuse(StatusCode::UNAUTHORIZED);
         }
         policy.tokens_issued += 1;
@@ -126,12 +134,17 @@ async fn serve(State(shared): State<Arc<Shared>>, uri: Uri, headers: HeaderMap, 
     }
 
     let path = percent_decode_str(uri.path()).decode_utf8_lossy();
-    let (object, allowed) = match path.split_once("/o/").or(path.split_once("/container/")).or(path.split_once("/bucket/")) {
-        Some((start, object)) if start.contains("/storage/") => (object, header("authorization") == format!("Bearer {}", policy.key)),
-        Some((_, object)) if path.starts_with("/container/") => (object, query.get("sig").is_some_and(|sig| *sig == policy.key)),
-        Some((_, object)) => (object, is_signed(&uri, &headers, "s3", &policy.key)),
-        None => return refuse(StatusCode::NOT_FOUND),
-    };
+    let (object, allowed) =
+        match path.split_once("/o/").or(path.split_once("/container/")).or(path.split_once("/bucket/")) {
+            Some((start, object)) if start.contains("/storage/") => {
+                (object, header("authorization") == format!("Bearer {}", policy.key))
+            }
+            Some((_, object)) if path.starts_with("/container/") => {
+                (object, query.get("sig").is_some_and(|sig| *sig == policy.key))
+            }
+            Some((_, object)) => (object, is_signed(&uri, &headers, "s3", &policy.key)),
+            None => return refuse(StatusCode::NOT_FOUND),
+        };
     if !allowed {
         return refuse(StatusCode::FORBIDDEN);
     }
@@ -149,7 +162,9 @@ fn is_signed(uri: &Uri, headers: &HeaderMap, service: &str, key: &str) -> bool {
     const PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b'/');
     let header = |name: &str| headers.get(name).map_or("", |value| value.to_str().unwrap());
     let part = |name: &str| header("authorization").split([',', ' ']).find_map(|part| part.strip_prefix(name));
-    let (Some(credential), Some(names), Some(signature)) = (part("Credential="), part("SignedHeaders="), part("Signature=")) else {
+    let (Some(credential), Some(names), Some(signature)) =
+        (part("Credential="), part("SignedHeaders="), part("Signature="))
+    else {
         return false;
     };
     // Only S3 takes the path as it is, and a body that is not signed.

@@ -108,7 +108,8 @@ async fn a_branch_is_staged_until_main_is_moved_onto_it() {
     let forwarded = fixture.states.iter().position(|state| state.operation == "fast-forward").unwrap();
     let main = view(&sql, &catalog, &fixture, &fixture.states[forwarded].metadata).await.table.lineage("main").unwrap();
     assert!(matches!(main.place(id), Place::Ancestor { .. }));
-    let places: Vec<_> = fixture.states[..forwarded].iter().map(|state| main.place(SnapshotId(state.snapshot_id))).collect();
+    let places: Vec<_> =
+        fixture.states[..forwarded].iter().map(|state| main.place(SnapshotId(state.snapshot_id))).collect();
     assert!(places.contains(&Place::Gone), "the rollback left nothing behind: {places:?}");
     assert!(places.iter().all(|place| matches!(place, Place::Gone | Place::Ancestor { .. })));
 }
@@ -120,6 +121,8 @@ async fn orc_is_refused_by_name() {
     let by_rows = view.read(id, Selection::All).await.unwrap_err();
     let by_changes = view.table.changes(None, Some(SnapshotId(id)), &view.projection).await.unwrap_err();
     for fault in [by_rows, by_changes] {
-        assert!(matches!(&fault, Fault::Stalled { reason: Reason::UnreadableTable, message } if message.contains("in ORC format")));
+        assert!(
+            matches!(&fault, Fault::Stalled { reason: Reason::UnreadableTable, message } if message.contains("in ORC format"))
+        );
     }
 }

@@ -56,7 +56,8 @@ async fn history(seed: u64) {
             _ => {
                 let kinds = [Deletes::CopyOnWrite, Deletes::Position, Deletes::Equality, Deletes::PartitionEquality];
                 let how = *kinds[..if version == 1 { 1 } else { 4 }].choose(&mut random).unwrap();
-                let by = *[["id"].as_slice(), &["id", "tenant"], &["tenant", "shard", "body"]].choose(&mut random).unwrap();
+                let by =
+                    *[["id"].as_slice(), &["id", "tenant"], &["tenant", "shard", "body"]].choose(&mut random).unwrap();
                 let only = |row: &Row| by.iter().map(|name| (name.to_string(), row[*name].clone())).collect::<Row>();
                 let matching: Vec<_> = new.iter().chain(model.choose(&mut random)).map(only).collect();
                 model.retain(|row| !matching.contains(&only(row)));
@@ -64,7 +65,8 @@ async fn history(seed: u64) {
                 table.begin().delete(how, &matching).add(&new).commit().await
             }
         };
-        let (view, context) = (View::new(catalog.load("db.t").await.unwrap(), key), format!("seed {seed}, step {step}"));
+        let (view, context) =
+            (View::new(catalog.load("db.t").await.unwrap(), key), format!("seed {seed}, step {step}"));
         let after = view.expect(&model);
         for (other, rows) in [states.last().unwrap(), states.choose(&mut random).unwrap()] {
             let before = view.expect(rows);

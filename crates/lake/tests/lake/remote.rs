@@ -91,7 +91,10 @@ async fn a_refusal_stalls_and_repeats_no_secret() {
     let to_store = [json!({"token": "token", "client.session-token": "hunter2"}), keys_of("hunter2")];
     for settings in [&[json!({"token": "hunter2"})][..], &[json!({"credential": "client:hunter2"})], &to_store] {
         let fault = read_all(&cloud, &open(&cloud.url, settings), TABLE).await.unwrap_err();
-        assert!(matches!(&fault, Fault::Stalled { reason: Reason::Unauthorized, message } if !message.contains("hunter2")), "{fault:?}");
+        assert!(
+            matches!(&fault, Fault::Stalled { reason: Reason::Unauthorized, message } if !message.contains("hunter2")),
+            "{fault:?}"
+        );
     }
 }
 
@@ -102,7 +105,8 @@ fn vend(cloud: &Cloud, key: &str, expires_in_ms: Option<i64>) {
     }
     let credentials = json!([{"prefix": "s3://", "config": keys_of("too-broad")}, {"prefix": S3, "config": config}]);
     let mut policy = cloud.policy();
-    (policy.key, policy.vended) = (key.into(), json!({"config": keys_of("overridden"), "storage-credentials": credentials}));
+    (policy.key, policy.vended) =
+        (key.into(), json!({"config": keys_of("overridden"), "storage-credentials": credentials}));
 }
 
 #[tokio::test]
@@ -151,7 +155,8 @@ async fn a_large_file_takes_few_requests_and_no_byte_is_fetched_over_and_over() 
     let catalog = open(&proxy.url(), &[json!({"uri": cloud.sql.uri()}), keys_of("key")]);
     read_all(&cloud, &catalog, "db.remote").await.unwrap();
     // Hexadecimal text compresses to a little over half: about 8 MiB in blocks of one, and three row groups of keys.
-    let (requests, bytes) = (proxy.take_requests().iter().filter(|request| is_parquet(request)).count(), catalog.bytes_read());
+    let (requests, bytes) =
+        (proxy.take_requests().iter().filter(|request| is_parquet(request)).count(), catalog.bytes_read());
     assert!(requests <= 14 && bytes < 9_500_000, "{requests} requests for {bytes} bytes");
 
     let view = View::new(catalog.load("db.remote").await.unwrap(), &["id"]);

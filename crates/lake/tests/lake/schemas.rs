@@ -82,7 +82,8 @@ async fn rows_older_than_a_column_have_its_initial_default() {
         fields.as_array_mut().unwrap().push(json!({"id": 99, "name": "v", "type": "variant", "required": false}));
     })
     .await;
-    let expected = json!([{"id": 1, "lang": "en", "a": {"x": 1, "y": "2024-03-23"}}, {"id": 2, "lang": "en"}, {"id": 3}]);
+    let expected =
+        json!([{"id": 1, "lang": "en", "a": {"x": 1, "y": "2024-03-23"}}, {"id": 2, "lang": "en"}, {"id": 3}]);
     view(&sql, "id").await.assert_holds(head, &rows(expected), "the table").await;
 }
 
@@ -147,6 +148,10 @@ async fn a_missing_table_names_the_likely_mistake() {
     assert!(refusal(renamed, "docs.articles").await.contains("set `catalog.name` to `default`"));
     assert!(refusal(json!({}), "docs.articles").await.contains("set `catalog.uri`"));
     let absent = sql.folder().join("absent.db");
-    assert!(refusal(json!({"uri": format!("sqlite:///{}", absent.display())}), "a.b").await.contains("must name a database"));
+    assert!(
+        refusal(json!({"uri": format!("sqlite:///{}", absent.display())}), "a.b")
+            .await
+            .contains("must name a database")
+    );
     assert!(!absent.exists());
 }
