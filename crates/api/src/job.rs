@@ -190,6 +190,7 @@ impl Job {
             *dependency = vec![dependency.take()].into();
         }
         let ran_before = fields.contains_key("observed");
+        let updated_at = fields.get("updated_at").and_then(|at| at.as_str()?.parse().ok());
         for ours in [
             "reason",
             "updated_at",
@@ -202,7 +203,7 @@ impl Job {
         ] {
             fields.shift_remove(ours);
         }
-        let mut job: Self = conform::read(fields.into(), &Value::Null)?;
+        let mut job = Self { updated_at, ..conform::read(fields.into(), &Value::Null)? };
         // Only a job that a user wrote as finished, rather than copied from us, is taken at its word.
         if ran_before || !job.status.is_finished() {
             job.status = JobStatus::Pending;

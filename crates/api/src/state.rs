@@ -196,6 +196,11 @@ impl State {
         serde_json::from_slice(bytes).map_err(damaged)
     }
 
+    /// The field ids to follow in the table with this UUID. Those of a table that was dropped mean nothing.
+    pub fn field_ids_in(&self, table_uuid: &str) -> BTreeMap<String, i32> {
+        if self.live.table_uuid.as_deref() == Some(table_uuid) { self.field_ids.clone() } else { BTreeMap::new() }
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.condition().is_some_and(|condition| condition.kind == ConditionKind::Stalled)
     }

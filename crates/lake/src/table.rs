@@ -45,6 +45,10 @@ impl Table {
         self.metadata.uuid.clone()
     }
 
+    pub fn schema_id(&self) -> i32 {
+        self.metadata.schema().schema_id
+    }
+
     /// The top level of the current schema.
     pub fn columns(&self) -> Vec<Column> {
         self.metadata.schema().fields.iter().filter_map(Field::column).collect()

@@ -1,0 +1,161 @@
+//! Renders rows and compares them with what Chroma holds. It only reads.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
+
+use icesync_api::{Result, RowId, SnapshotId};
+use icesync_chroma::{Collection, Include, Stored};
+use icesync_lake::{Fresh, Group, Selection};
+use icesync_records::{Contender, SetAside};
+
+use crate::{
+    RowDiff, Site, Source,
+    diff::{ROW, Rules, row_of},
+};
+
+/// How far to look for a row's records. A look-up by id costs the same in any collection; one by row does not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lookup {
+    /// The ids that the row should have. It is for a pass that looks for strays afterwards.
+    Wanted,
+    /// Those and the next one, which is enough where a row's chunks are numbered without a gap.
+    Probe,
+    /// Every record that names the row, since an interrupted write may have left a gap.
+    ByRow,
+}
+
+#[derive(Clone)]
+pub(crate) struct Comparison {
+    pub(crate) source: Arc<Source>,
+    pub(crate) collection: Option<Collection>,
+    pub(crate) lookup: Lookup,
+    pub(crate) include: Include,
+    /// The rows whose vectors are to be made again.
+    pub(crate) distrust: Arc<Selection>,
+    pub(crate) rules: Rules,
+}
+
+type Rendered = Result<Vec<Contender>, SetAside>;
+
+impl Comparison {
+    pub(crate) fn new(
+        source: &Arc<Source>,
+        site: &Site,
+        snapshot: Option<SnapshotId>,
+        lookup: Lookup,
+        include: Include,
+    ) -> Self {
+        let embedder = source.embedder.as_ref();
+        let rules = Rules {
+            snapshot,
+            access_keys: source.recipe.access_keys().to_vec(),
+            dimension: embedder.and_then(|embedder| embedder.dimension()).or(site.dimension()),
+            unit_length: embedder.and_then(|embedder| embedder.is_normalized()) == Some(true),
+            absence_counts: site.was_synced_as(source) && site.collection().is_some(),
+        };
+        Self { source: source.clone(), collection: site.collection(), lookup, include, distrust: Arc::default(), rules }
+    }
+
+    /// Each group, with what it needs.
+    pub(crate) async fn rows(&self, groups: Vec<Group>, fresh: &Fresh) -> Result<Vec<(Group, RowDiff)>> {
+        let source = self.source.clone();
+        let render = move || groups.into_iter().map(|group| (source.recipe.render(&group), group)).collect::<Vec<_>>();
+        let rendered = tokio::task::spawn_blocking(render).await.expect("rendering does not panic");
+        let held = self.held(&rendered).await?;
+        let diff = |((twins, group), held): ((Rendered, Group), Vec<Stored>)| {
+            let is_new = |twin: &Contender| fresh.contains(&group.rows[twin.row]);
+            let winner = twins.map(|twins| self.rules.winner(&group.id, twins, &held, is_new));
+            let records = winner.and_then(|winner| winner.map_or(Ok(Vec::new()), |winner| winner.records));
+            let wanted = records.as_deref().unwrap_or_default();
+            let diff = self.rules.diff(&group.id, wanted, &held, self.distrust.contains(&group.id));
+            let rows = group.invalid.max(1);
+            (group, RowDiff { set_aside: records.err(), rows, ..diff })
+        };
+        Ok(rendered.into_iter().zip(held).map(diff).collect())
+    }
+
+    /// The records that Chroma holds for each row.
+    async fn held(&self, rows: &[(Rendered, Group)]) -> Result<Vec<Vec<Stored>>> {
+        let mut held = vec![Vec::new(); rows.len()];
+        let Some(collection) = &self.collection else { return Ok(held) };
+        let mut owners = HashMap::new();
+        for (index, (twins, group)) in rows.iter().enumerate() {
+            let lengths = twins.iter().flatten().filter_map(|twin| twin.records.as_ref().ok()).map(Vec::len);
+            let wanted = lengths.max().unwrap_or(0).max(1);
+            let asked = wanted + usize::from(self.lookup == Lookup::Probe);
+            owners.extend((0..asked).map(|chunk| (group.id.record_id(chunk), (index, chunk == wanted))));
+        }
+        let mut unsure = HashMap::new();
+        for stored in collection.get(&owners.keys().cloned().collect::<Vec<_>>(), self.include).await? {
+            let Some(&(index, is_probe)) = owners.get(&stored.id) else { continue };
+            if is_probe {
+                unsure.insert(rows[index].1.id.as_str(), index);
+            }
+            held[index].push(stored);
+        }
+        if self.lookup == Lookup::ByRow {
+            unsure.extend(rows.iter().enumerate().map(|(index, (_, group))| (group.id.as_str(), index)));
+        }
+        for stored in collection.get_where(ROW, &unsure.keys().copied().collect::<Vec<_>>(), self.include).await? {
+            let index = owner_of(&stored).and_then(|row| unsure.get(row.as_str()).copied());
+            if let Some(index) = index.filter(|_| !owners.contains_key(&stored.id)) {
+                held[index].push(stored);
+            }
+        }
+        Ok(held)
+    }
+}
+
+/// The row that a record belongs to, if its id and its bookkeeping agree on one.
+fn owner_of(stored: &Stored) -> Option<RowId> {
+    let chunk = stored.metadata.get(crate::CHUNK)?.as_u64()?.try_into().ok()?;
+    row_of(stored).filter(|row| row.record_id(chunk) == stored.id)
+}
+
+/// The records that a pass over all rows has accounted for, at eight bytes each.
+#[derive(Default)]
+pub(crate) struct Seen {
+    hasher: RandomState,
+    ids: Vec<u64>,
+}
+
+/// What Chroma holds beyond that.
+#[derive(Default)]
+pub(crate) struct Strays {
+    /// The rows that they belong to, which may have become live since the pass read the table.
+    pub(crate) rows: Selection,
+    /// The ids of records that icesync did not write.
+    pub(crate) orphans: Vec<String>,
+    /// The ids of all of them.
+    pub(crate) ids: Vec<String>,
+}
+
+impl Seen {
+    pub(crate) fn add(&mut self, id: &str) {
+        self.ids.push(self.hasher.hash_one(id));
+    }
+
+    /// Nothing may be deleted from the collection meanwhile.
+    pub(crate) async fn strays(mut self, collection: &Collection) -> Result<Strays> {
+        let mut strays = Strays::default();
+        self.ids.sort_unstable();
+        self.ids.dedup();
+        if collection.count().await? == self.ids.len() {
+            return Ok(strays);
+        }
+        let unseen = |id: &String| self.ids.binary_search(&self.hasher.hash_one(id.as_str())).is_err();
+        collection.visit_ids(|id| strays.ids.extend(Some(id).filter(unseen))).await?;
+        for ids in strays.ids.chunks(10_000) {
+            for stored in collection.get(ids, Include::Metadata).await? {
+                match owner_of(&stored) {
+                    Some(row) => strays.rows.insert(&row),
+                    None => strays.orphans.push(stored.id),
+                }
+            }
+        }
+        Ok(strays)
+    }
+}
