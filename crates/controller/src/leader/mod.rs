@@ -1,0 +1,76 @@
+//! What only one replica should do. Every write here is guarded by the leader key.
+
+mod follow;
+mod prune;
+mod verify;
+
+use std::{sync::Arc, time::Duration};
+
+use icesync_api::Leader;
+use icesync_store::{Leadership, Session, Transaction};
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use crate::replica::Replica;
+
+/// What a duty works with.
+#[derive(Clone)]
+struct Office {
+    replica: Arc<Replica>,
+    leadership: Leadership,
+}
+
+/// Stands for election, and carries out the duties whenever it leads. It never returns.
+pub(crate) async fn run(replica: Arc<Replica>, session: Session) {
+    loop {
+        let candidate = || Leader { node: replica.node.clone(), since: Timestamp::now() };
+        let leadership = Leadership::win(&replica.store, &replica.mirror, &session, candidate).await;
+        let office = Office { replica: replica.clone(), leadership };
+        tracing::info!("became the leader");
+        let _term = Term::begin(&replica);
+        tokio::select! {
+            () = leadership.lost(&replica.mirror) => tracing::warn!("no longer the leader"),
+            _ = async { tokio::join!(follow::run(&office), prune::run(&office), verify::run(&office), compact(&office)) } => {}
+        }
+    }
+}
+
+/// Keeps the leader gauge right, however the term ends.
+struct Term<'a>(&'a Replica);
+
+impl<'a> Term<'a> {
+    fn begin(replica: &'a Replica) -> Self {
+        replica.metrics.leader.set(1);
+        Self(replica)
+    }
+}
+
+impl Drop for Term<'_> {
+    fn drop(&mut self) {
+        self.0.metrics.leader.set(0);
+    }
+}
+
+impl Office {
+    /// Every duty looks again before long, so a write that fails is only logged.
+    async fn write(&self, write: impl FnOnce(Transaction) -> Transaction) {
+        match self.replica.store.commit(&write(self.leadership.guard())).await {
+            Ok(Some(revision)) => self.replica.mirror.catch_up(revision).await,
+            Ok(None) => {}
+            Err(fault) => tracing::warn!(error = %fault, "a write of the leader failed"),
+        }
+    }
+}
+
+/// etcd keeps every old value until someone compacts it, and stops taking writes at its quota.
+async fn compact(office: &Office) {
+    let Some(age) = office.replica.config().etcd.compact_after.if_on() else { return };
+    let store = &office.replica.store;
+    loop {
+        let revision = store.revision().await;
+        sleep(age.max(Duration::from_secs(1))).await;
+        if let Err(fault) = async { store.compact(revision?).await }.await {
+            tracing::warn!(error = %fault, "etcd was not compacted; start it with --auto-compaction-retention");
+        }
+    }
+}
