@@ -1,49 +1,71 @@
 //! The `icesync` binary: a controller replica, and the commands that talk to it through etcd.
+//!
+//! No command writes to Chroma. Whatever changes something is an etcd write that `etcdctl` could make too.
 
 mod commands;
+mod context;
 mod logging;
+mod output;
+mod progress;
+mod request;
+mod watch;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
-use icesync_api::Config;
+use clap::Parser;
+
+use crate::{commands::Command, output::Output};
 
 /// Keeps Chroma collections equal to Apache Iceberg tables.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "icesync", version)]
 struct Cli {
     /// The config file. Every setting also has a default and an ICESYNC_* variable.
-    #[arg(long, global = true, env = "ICESYNC_CONFIG", value_name = "FILE")]
+    #[arg(long, global = true, env = "ICESYNC_CONFIG", value_name = "FILE", display_order = 100)]
     config: Option<PathBuf>,
+    /// Print JSON, for scripts.
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
     #[command(subcommand)]
     command: Command,
 }
 
-#[derive(Subcommand)]
-enum Command {
-    /// Run a replica of the controller.
-    Controller,
+/// How a command ended. Of several, the greatest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Success,
+    TooManySetAside,
+    TimedOut,
+    /// The command worked, and the answer is no: a job failed, or there is drift.
+    Failure,
+    Error,
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Success => 0,
+            Exit::Failure => 1,
+            Exit::Error => 2,
+            Exit::TimedOut => 3,
+            Exit::TooManySetAside => 4,
+        })
+    }
 }
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
+    // Several crates bring TLS, and rustls will not choose among their providers by itself.
+    drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(cli));
+        let outcome = runtime.block_on(cli.command.run(cli.config.as_deref(), Output { json: cli.json }));
         // Whatever still reads a file or runs the model has nothing to save.
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::from(2)
-    })
-}
-
-async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    // Several crates bring TLS, and rustls will not choose among their providers by itself.
-    drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
-    let config = Config::load(cli.config.as_deref())?;
-    match cli.command {
-        Command::Controller => commands::controller::run(config).await,
-    }
+    let report = |error| {
+        output::note(&format!("error: {error:#}"));
+        Exit::Error
+    };
+    outcome.unwrap_or_else(report).into()
 }

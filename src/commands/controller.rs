@@ -1,15 +1,15 @@
 //! `icesync controller`
 
-use std::process::ExitCode;
-
 use icesync_api::Config;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-pub async fn run(config: Config) -> anyhow::Result<ExitCode> {
+use crate::Exit;
+
+pub async fn run(config: Config) -> anyhow::Result<Exit> {
     crate::logging::start(config.log_format);
     icesync_controller::run(config, on_signal()?).await?;
-    Ok(ExitCode::SUCCESS)
+    Ok(Exit::Success)
 }
 
 /// A token that SIGTERM or Ctrl-C cancels.

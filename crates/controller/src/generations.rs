@@ -67,7 +67,7 @@ pub(crate) fn expiry(spec: &Spec, state: &State) -> Option<Timestamp> {
 }
 
 /// Why a request to promote or roll back cannot be met.
-pub(crate) fn objection(view: &View, collection: &CollectionName, request: &Request) -> Option<&'static str> {
+pub fn objection(view: &View, collection: &CollectionName, request: &Request) -> Option<&'static str> {
     let (spec, state) = (view.spec(collection)?, view.state(collection).cloned().unwrap_or_default());
     let blocked = state.rebuild.as_ref().is_some_and(|rebuild| rebuild.phase == RebuildPhase::Blocked);
     match request.action {

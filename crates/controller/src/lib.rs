@@ -24,5 +24,6 @@ mod triage;
 mod trouble;
 mod worker;
 
+pub use generations::objection;
 pub use order::{is_searchable, resolve, target};
 pub use replica::run;
