@@ -16,8 +16,9 @@ async fn assert_unharmed(world: &World) {
     assert_eq!(writes, [""; 0]);
     assert_eq!(world.embedder.texts(), [""; 0]);
 
+    world.spec("sound", json!({"table": "db.sound", "text": ["body"]})).await;
     world.sync("db.sound", world.articles("db.sound").await.append(articles([1])).await).await;
-    world.assert_holds("db.sound", &articles([1])).await;
+    world.assert_holds("sound", &articles([1])).await;
 }
 
 #[tokio::test]

@@ -58,11 +58,13 @@ struct Known {
     jobs: BTreeMap<JobId, JobEntry>,
 }
 
+type JobChange<'a> = &'a (dyn Fn(&JobId, &mut Job) + Sync);
+
 /// Changes to make under the claim. They are functions, since they are made again on whatever a sibling wrote meanwhile.
 #[derive(Default)]
 pub(crate) struct Edit<'a> {
     state: Option<&'a (dyn Fn(&mut State) + Sync)>,
-    jobs: Option<&'a (dyn Fn(&JobId, &mut Job) + Sync)>,
+    jobs: Option<JobChange<'a>>,
     also: Transaction,
     release: bool,
 }
@@ -73,7 +75,7 @@ impl<'a> Edit<'a> {
     }
 
     /// Changes each job that is taken. One that comes out the same is not written.
-    pub(crate) fn jobs(self, change: &'a (dyn Fn(&JobId, &mut Job) + Sync)) -> Self {
+    pub(crate) fn jobs(self, change: JobChange<'a>) -> Self {
         Self { jobs: Some(change), ..self }
     }
 

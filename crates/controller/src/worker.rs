@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use icesync_api::{ConditionKind, Fault, Job, JobId, JobStatus, Outcome, Reason, Result, Revision, State};
+use icesync_api::{ConditionKind, Fault, Job, JobId, JobStatus, Outcome, Reason, Result, Revision, SnapshotRef, State};
 use icesync_engine::Carry;
 use icesync_store::{JobEntry, View};
 use jiff::Timestamp;
@@ -134,7 +134,7 @@ impl Worker {
         gate::recheck_interrupted(&self.hold, &self.slots()).await;
         while !self.hold.stop.is_cancelled() {
             let written = self.carry.progress().counts.records_written;
-            let fault = match self.round().await {
+            let fault = match Box::pin(self.round()).await {
                 Ok(Round::Released) => return Ok(false),
                 Ok(Round::Again) => continue,
                 Ok(Round::Blocked(fault)) => fault,
@@ -210,9 +210,11 @@ impl Worker {
         tracing::error!(reason = %fault.reason(), error = %fault, "stalled");
         let hold = &*self.hold;
         self.checks.stalled(hold).await?;
-        let asked =
-            self.taken.keys().filter_map(|id| id.snapshot()?.to_string().parse().ok()).map(icesync_api::SnapshotId);
-        let stalled_at = self.runs.as_ref().and_then(Runs::snapshot).or(asked.last());
+        let asked = self.taken.keys().rev().find_map(|id| match id.snapshot()? {
+            SnapshotRef::Id(id) => Some(id),
+            SnapshotRef::Name(_) => None,
+        });
+        let stalled_at = self.runs.as_ref().and_then(Runs::snapshot).or(asked);
         let record = |state: &mut State| {
             // Without a spec there must be no state, or none could be inferred once the table is put right.
             if !hold.has_spec() {

@@ -174,8 +174,12 @@ impl Store {
     where
         F: Future<Output = Result<T, etcd_client::Error>>,
     {
-        let (client, turn) = self.client(timeout).await?;
-        let answer = self.within(timeout, turn, request(client)).await;
+        // A client takes kilobytes, which would otherwise be part of every caller's future, several times over.
+        let attempt = Box::pin(async {
+            let (client, turn) = self.client(timeout).await?;
+            Ok::<_, Fault>((self.within(timeout, turn, request(client)).await, turn))
+        });
+        let (answer, turn) = attempt.await?;
         if answer.is_err() {
             let mut connection = self.0.connection.lock().await;
             if connection.turn == turn {
