@@ -60,7 +60,7 @@ pub struct Submitted {
 pub async fn run(context: &Context, args: Args) -> Result<Exit> {
     let Args { table, collection, .. } = &args;
     ensure!(!table.is_empty() && !table.contains('/'), "`{table}` is not a table; name it as namespace.name");
-    let snapshot = match args.snapshot {
+    let snapshot = match args.snapshot.clone() {
         Some(snapshot) => snapshot,
         None => followed_branch(&context.store.view().await?, table, collection.as_ref())?,
     };
