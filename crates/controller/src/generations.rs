@@ -25,7 +25,9 @@ pub(crate) fn next(view: &View, collection: &CollectionName, now: Timestamp) -> 
         return Some(Step::FinishSwitch);
     }
     if is_being_purged(view, collection) {
-        return view.claim(collection, Role::Rebuild).is_none().then_some(Step::Purge);
+        // A state that cannot be read may be a later release's, whose generations this one does not know.
+        let is_readable = view.states.get(collection).is_none_or(|state| state.value.is_ok());
+        return (is_readable && view.claim(collection, Role::Rebuild).is_none()).then_some(Step::Purge);
     }
     let (spec, state) = (view.spec(collection).filter(|spec| !spec.suspend)?, view.state(collection)?);
     let asked = |action| {
@@ -50,9 +52,9 @@ pub(crate) fn next(view: &View, collection: &CollectionName, now: Timestamp) -> 
         RebuildPhase::Ready => spec.promote == Promote::Auto || asked(Action::Promote).next().is_some(),
         _ => asked(Action::Promote).any(|request| request.force),
     };
-    // There is room for one retired collection.
-    let step = if state.retired.is_some() { Step::Drop(Slot::Retired) } else { Step::Promote };
-    (allowed && is_level(&rebuild.generation, state)).then_some(step)
+    // Nothing brings a stalled collection level, and a new model may be the way out of the stall.
+    let may_be_ahead = state.is_stalled() && rebuild.generation.attempts.is_empty();
+    (allowed && (is_level(&rebuild.generation, state) || may_be_ahead)).then_some(Step::Promote)
 }
 
 /// Whether the spec still names the rebuild's model, and not the live one's.
@@ -71,11 +73,47 @@ pub fn objection(view: &View, collection: &CollectionName, request: &Request) ->
     let (spec, state) = (view.spec(collection)?, view.state(collection).cloned().unwrap_or_default());
     let blocked = state.rebuild.as_ref().is_some_and(|rebuild| rebuild.phase == RebuildPhase::Blocked);
     match request.action {
+        _ if state.switch.is_some() => None,
         Action::Rollback if state.retired.is_none() => Some("there is no earlier collection to go back to"),
         Action::Promote if state.live.model.as_ref().is_none_or(|model| spec.names(model)) => {
             Some("there is no rebuild")
         }
-        Action::Promote if blocked && !request.force => Some("the canary queries block it, and it is not forced"),
+        Action::Promote if blocked && !request.force => Some("the rebuild is blocked, and the request is not forced"),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::triage::tests::view;
+
+    /// The next step for a collection at snapshot 2 under the model `default`, and a rebuild under `other`.
+    fn step(spec: &str, changes: Value, request: &str) -> Option<Step> {
+        let model = |name: &str| json!({"embedder": name, "identity": name, "space": "cosine"});
+        let mut state = json!({"format_version": 1, "table": "db.t", "snapshot": "2", "model": model("default")});
+        state["rebuild"] = json!({
+            "name": "new", "phase": "Ready", "started_at": "2027-01-01T00:00:00Z", "synced_at": "2027-01-01T00:00:00Z",
+            "cost": icesync_api::Counts::default(), "spec_revision": 1, "snapshot": "2", "model": model("other"),
+        });
+        state["rebuild"].as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let view = view(&[("specs/docs", spec), ("state/docs", &state.to_string()), ("requests/docs/1", request)]);
+        next(&view, &"docs".parse().unwrap(), Timestamp::UNIX_EPOCH)
+    }
+
+    const AUTO: &str = "{table: db.t, embedder: other}";
+    const FORCE: &str = r#"{"action": "promote", "force": true}"#;
+
+    #[test]
+    fn not_even_force_promotes_a_rebuild_that_is_unfinished_behind_or_of_an_earlier_spec() {
+        assert_eq!(step(AUTO, json!({"phase": "Blocked"}), FORCE), Some(Step::Promote));
+        assert_eq!(step(AUTO, json!({"phase": "Building"}), FORCE), None);
+        assert_eq!(step(AUTO, json!({"snapshot": "1"}), FORCE), None);
+        assert_eq!(step(AUTO, json!({"attempts": [{"snapshot": "3", "fingerprint": "f"}]}), FORCE), None);
+        assert_eq!(step(AUTO, json!({"spec_revision": 0}), FORCE), Some(Step::Reopen));
+        assert_eq!(step("{table: db.t, embedder: third}", json!({}), FORCE), Some(Step::Drop(Slot::Rebuild)));
+        assert_eq!(step("{table: db.t, embedder: other, suspend: true}", json!({}), FORCE), None);
     }
 }

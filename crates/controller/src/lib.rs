@@ -14,6 +14,7 @@ mod intake;
 mod leader;
 mod metrics;
 mod order;
+mod promotion;
 mod rebuild;
 mod replica;
 mod round;

@@ -1,20 +1,21 @@
 //! The holder of a collection's rebuild claim: builds a second collection under the model that the spec names now.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use icesync_api::{Counts, Fault, Generation, Reason, Rebuild, RebuildPhase, Result, SnapshotId, State};
 use icesync_engine::{Carry, Check, Run};
 use icesync_lake::Table;
 use icesync_store::View;
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use crate::{
     canary, due,
     generations::is_wanted,
     hold::{Assignment, Edit, Hold},
-    intake, order,
+    intake, order, promotion,
     round::{GRACE, Round},
-    slot::{Slot, standby_name},
+    slot::{Slot, donor, standby_name},
     switch,
     trouble::{Next, Trouble},
     worker::show_progress,
@@ -22,6 +23,8 @@ use crate::{
 
 /// A comparison that finds anything mends it, and is repeated. This many in a row means that something is wrong.
 const MAX_COMPARISONS: u32 = 3;
+/// How often the cost moves from the claim, which a crash loses, to the state.
+const BOOK_EVERY: Duration = Duration::from_secs(5);
 
 struct Builder {
     hold: Arc<Hold>,
@@ -30,8 +33,11 @@ struct Builder {
     /// The live collection's snapshot that the run was last pointed at.
     followed: Option<SnapshotId>,
     comparisons: u32,
-    /// What earlier holders of the claim spent.
-    spent: Counts,
+    /// Whether the run has been compared in full and found equal.
+    is_verified: bool,
+    /// When the cost was last booked. A reason for waiting stands in the state until work has moved since.
+    booked: Instant,
+    trouble: Trouble,
 }
 
 /// Claims a rebuild and works until it is built, stalled or no longer wanted. It says whether it got the claim.
@@ -40,9 +46,16 @@ pub(crate) async fn run(assignment: Assignment) -> bool {
         |view: &View| due::is_due(view, &assignment.collection, assignment.role, Timestamp::now()).then(BTreeMap::new);
     let Some(hold) = Hold::claim(&assignment, due).await else { return false };
     let carry = Carry::new(hold.replica.metrics.observer(&hold.collection));
-    let spent = hold.state().rebuild.map(|rebuild| rebuild.cost).unwrap_or_default();
-    let mut builder =
-        Builder { hold: hold.clone(), carry: carry.clone(), run: None, followed: None, comparisons: 0, spent };
+    let mut builder = Builder {
+        hold: hold.clone(),
+        carry: carry.clone(),
+        run: None,
+        followed: None,
+        comparisons: 0,
+        is_verified: false,
+        booked: Instant::now(),
+        trouble: Trouble::none(),
+    };
     let watch = async {
         hold.until(|view| hold.is_outdated(view) || due::is_being_purged(view, &hold.collection)).await;
         hold.stop.cancel();
@@ -61,45 +74,39 @@ pub(crate) async fn run(assignment: Assignment) -> bool {
 
 impl Builder {
     async fn serve(&mut self) -> Result<()> {
-        let mut trouble = Trouble::none();
         while self.hold.is_open() {
-            let written = self.carry.progress().counts.records_written;
             let fault = match self.round().await {
                 Ok(Round::Released) => return Ok(()),
                 Ok(Round::Again) => continue,
                 Ok(Round::Blocked(fault)) => fault,
                 Err(fault) => {
-                    (self.run, self.comparisons) = (None, 0);
+                    self.run = None;
                     fault
                 }
             };
             if !self.hold.is_open() {
                 break;
             }
-            if self.carry.progress().counts.records_written > written {
-                trouble = Trouble::none();
-            }
             self.hold.replica.metrics.fault(fault.reason());
             tracing::warn!(reason = %fault.reason(), error = %fault, "the rebuild is held up");
-            match trouble.after(&fault) {
-                Next::Wait(pause) => {
-                    self.report(RebuildPhase::Building, Some(fault.to_string()), None, false).await?;
-                    self.hold.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
-                }
+            let message = fault.to_string();
+            self.book(&|state| set_phase(state, RebuildPhase::Building, Some(message.clone())), false).await?;
+            match self.trouble.after(&fault) {
+                Next::Wait(pause) => drop(self.hold.stop.run_until_cancelled(tokio::time::sleep(pause)).await),
                 Next::GiveWay => break,
                 Next::Stall(fault) => {
-                    return self.report(RebuildPhase::Stalled, Some(fault.to_string()), None, true).await;
+                    return self.book(&|state| promotion::stall(state, &fault.to_string()), true).await;
                 }
             }
         }
-        self.report(RebuildPhase::Building, None, None, true).await
+        self.book(&|_| (), true).await
     }
 
     async fn round(&mut self) -> Result<Round> {
         let hold = self.hold.clone();
         hold.take(&hold.replica.mirror.view(), BTreeMap::new());
-        let (spec, state) = (hold.spec()?, hold.state());
-        if !is_wanted(&spec, &state) {
+        let state = hold.state();
+        if !is_wanted(&*hold.spec()?, &state) {
             switch::drop_standby(&hold, Slot::Rebuild).await?;
             return hold.commit(Edit::default().release(true)).await.map(|()| Round::Released);
         }
@@ -107,46 +114,95 @@ impl Builder {
             self.begin().await?;
         }
         if self.run.is_none() || self.followed != state.live.furthest() {
-            let Some(advanced) = hold.stop.run_until_cancelled(self.advance(&state)).await else {
-                return Ok(Round::Again);
-            };
-            advanced?;
+            hold.stop.run_until_cancelled(self.advance(&state)).await.transpose()?;
         }
-        let Some((_, run)) = &mut self.run else { return Ok(Round::Again) };
+        let Some((table, mut run)) = self.run.take() else { return Ok(Round::Again) };
+        let round = self.work(&mut run).await?;
+        self.run = Some((table, run));
+        if matches!(round, Round::Again) && self.booked.elapsed() >= BOOK_EVERY {
+            self.book(&|_| (), false).await?;
+        }
+        Ok(round)
+    }
 
-        let followed = self.followed;
-        let news = |view: &View| view.state(&hold.collection).is_some_and(|state| state.live.furthest() != followed);
-        let interrupt = hold.stop.child_token();
-        // Once the backfill is done, the comparison must not be kept from ending by a live collection that never rests.
-        let grace = if run.is_nearly_synced() { GRACE * 16 } else { GRACE };
-        if let Some(fault) = hold.attend(news, grace, &interrupt, run.sync(&interrupt)).await? {
+    /// Fills the collection, compares it in full and judges it, for as long as nothing interrupts.
+    async fn work(&mut self, run: &mut Run) -> Result<Round> {
+        let hold = self.hold.clone();
+        if let Some(fault) = self.fill(run).await? {
             return Ok(Round::Blocked(fault));
         }
         if !run.is_synced() {
             return Ok(Round::Again);
         }
+        if !self.is_verified {
+            // From here on a successor has only the comparison to repeat.
+            let (_, filled) = run.finish().await?;
+            self.book(&|state| Slot::Rebuild.set(state, &filled), false).await?;
+            if let Some(fault) = self.verify(run).await? {
+                return Ok(Round::Blocked(fault));
+            }
+            if !self.is_verified {
+                return Ok(Round::Again);
+            }
+        }
+        let ((_, built), spec) = (run.finish().await?, hold.spec()?);
+        let live = hold.replica.mirror.view().state(&hold.collection).map(|it| it.live.clone()).unwrap_or_default();
+        let judged = canary::objection(&hold.replica.engine, &spec, &live, &built);
+        let objection = match hold.stop.run_until_cancelled(judged).await {
+            Some(Ok(objection)) => objection,
+            Some(Err(fault)) => return Ok(Round::Blocked(fault)),
+            None => return Ok(Round::Again),
+        };
+        let phase = if objection.is_some() { RebuildPhase::Blocked } else { RebuildPhase::Ready };
+        tracing::info!(?phase, objection, "the rebuild is built and verified");
+        let finished = |state: &mut State| {
+            Slot::Rebuild.set(state, &built);
+            set_phase(state, phase, objection.clone());
+        };
+        self.book(&finished, true).await.map(|()| Round::Released)
+    }
+
+    async fn fill(&self, run: &mut Run) -> Result<Option<Fault>> {
+        // The last rows must not be kept from landing by a live collection that never rests.
+        let grace = if run.is_nearly_synced() { GRACE * 16 } else { GRACE };
+        let interrupt = self.hold.stop.child_token();
+        let filled = self.hold.attend(|view| self.has_news(view), grace, &interrupt, run.sync(&interrupt));
+        // In a long backfill, a pause for the books costs no embedding: what is ordered stays ordered.
+        let pause = async {
+            loop {
+                tokio::time::sleep(BOOK_EVERY).await;
+                if self.carry.progress().counts.records_written > 0 {
+                    break;
+                }
+            }
+            interrupt.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            filled = filled => filled,
+            never = pause => never,
+        }
+    }
+
+    async fn verify(&mut self, run: &mut Run) -> Result<Option<Fault>> {
         if run.is_checked() {
             run.add_check(Check::Everything { distrust: Vec::new() }).await?;
             self.comparisons += 1;
         }
-        let interrupt = hold.stop.child_token();
-        if let Some(fault) = hold.attend(news, GRACE * 16, &interrupt, run.check(&interrupt)).await? {
-            return Ok(Round::Blocked(fault));
-        }
-        if run.is_checked() && run.drift() > 0 && self.comparisons >= MAX_COMPARISONS {
-            let message =
-                "the new collection differs from the table each time it is compared; check who else writes to it";
+        let interrupt = self.hold.stop.child_token();
+        let blocked =
+            self.hold.attend(|view| self.has_news(view), GRACE * 16, &interrupt, run.check(&interrupt)).await?;
+        self.is_verified = run.is_checked() && run.drift() == 0;
+        if run.is_checked() && !self.is_verified && self.comparisons >= MAX_COMPARISONS {
+            let message = "the new collection differs from the table each time it is compared; check who else writes \
+                           to it, then run `icesync retry`";
             return Err(Fault::stalled(Reason::ChromaRefused, message));
         }
-        if !run.is_checked() || run.drift() > 0 {
-            return Ok(Round::Again);
-        }
+        Ok(blocked)
+    }
 
-        let (_, generation) = run.finish().await?;
-        let objection = canary::objection(&hold.replica.engine, &spec, &state.live, &generation).await?;
-        let phase = if objection.is_some() { RebuildPhase::Blocked } else { RebuildPhase::Ready };
-        tracing::info!(?phase, objection, "the rebuild is built and verified");
-        self.report(phase, objection, Some(generation), true).await.map(|()| Round::Released)
+    fn has_news(&self, view: &View) -> bool {
+        view.state(&self.hold.collection).is_none_or(|state| state.live.furthest() != self.followed)
     }
 
     /// Puts the new collection's name in the state before it exists, so that no crash leaves a stray one.
@@ -162,10 +218,13 @@ impl Builder {
             generation: Generation::default(),
         };
         let begin = |state: &mut State| {
-            state.rebuild.get_or_insert_with(|| fresh.clone());
-            switch::reopen(state);
+            if state.rebuild.get_or_insert_with(|| fresh.clone()).phase != RebuildPhase::Building {
+                switch::reopen(state);
+            }
         };
-        self.hold.commit(Edit::state(&begin)).await
+        self.hold.commit(Edit::state(&begin)).await?;
+        let is_new = self.hold.state().rebuild.is_some_and(|rebuild| rebuild.generation.model.is_none());
+        if is_new { switch::drop_forgotten(&self.hold).await } else { Ok(()) }
     }
 
     /// Follows the live collection, so that the rebuild never publishes more than jobs have asked for.
@@ -176,16 +235,10 @@ impl Builder {
         let mut run = match self.run.take().filter(same_schema) {
             Some((_, run)) => run,
             None => {
+                (self.comparisons, self.is_verified) = (0, false);
                 let run = intake::open(hold, Slot::Rebuild, &table, self.carry.clone()).await?;
-                // Ready vectors come from the table, and their hashes would not match a text's anyway.
-                let identity = &run.source().model.identity;
-                let others = [Some(&state.live), state.retired.as_ref().map(|retired| &retired.generation)];
-                let same_model = others
-                    .into_iter()
-                    .flatten()
-                    .find(|it| it.model.as_ref().is_some_and(|model| model.identity == *identity));
-                let donor = same_model.and_then(|it| it.collection_id.as_ref()).map(|id| engine.chroma.collection(id));
-                run.with_donor(donor)
+                let donor = donor(Slot::Rebuild, state, &run.source().model.identity);
+                run.with_donor(donor.map(|id| engine.chroma.collection(id)))
             }
         };
         self.followed = state.live.furthest();
@@ -195,25 +248,34 @@ impl Builder {
         Ok(())
     }
 
-    async fn report(
-        &self,
-        phase: RebuildPhase,
-        message: Option<String>,
-        built: Option<Generation>,
-        release: bool,
-    ) -> Result<()> {
-        let mut cost = self.spent;
-        cost += self.carry.progress().counts;
-        let report = |state: &mut State| {
-            let stalled_at = state.live.furthest().filter(|_| phase == RebuildPhase::Stalled);
-            let Some(rebuild) = &mut state.rebuild else { return };
-            (rebuild.phase, rebuild.message, rebuild.cost) = (phase, message.clone(), cost);
-            (rebuild.spec_revision, rebuild.stalled_at) = (self.hold.spec_revision(), stalled_at);
-            rebuild.generation.writing &= !release;
-            if let Some(built) = &built {
-                rebuild.generation.clone_from(built);
+    /// Makes a change to the state, and moves the cost there from the claim: whoever shows it adds the two.
+    async fn book(&mut self, change: &(dyn Fn(&mut State) + Sync), release: bool) -> Result<()> {
+        let spent = std::mem::take(&mut self.carry.progress().counts);
+        let has_moved = spent != Counts::default();
+        if spent.records_written > 0 {
+            self.trouble = Trouble::none();
+        }
+        self.booked = Instant::now();
+        let mut cost = self.hold.state().rebuild.map(|rebuild| rebuild.cost).unwrap_or_default();
+        cost += spent;
+        let book = |state: &mut State| {
+            if let Some(rebuild) = &mut state.rebuild {
+                (rebuild.cost, rebuild.spec_revision) = (cost, self.hold.spec_revision());
+                rebuild.message.take_if(|_| has_moved);
+                rebuild.generation.writing &= !release;
             }
+            change(state);
         };
-        self.hold.commit(Edit::state(&report).release(release)).await
+        if has_moved && !release {
+            let progress = self.carry.progress().clone();
+            self.hold.show(progress).await?;
+        }
+        self.hold.commit(Edit::state(&book).release(release)).await
+    }
+}
+
+fn set_phase(state: &mut State, phase: RebuildPhase, message: Option<String>) {
+    if let Some(rebuild) = &mut state.rebuild {
+        (rebuild.phase, rebuild.message) = (phase, message);
     }
 }

@@ -1,6 +1,8 @@
 //! Carries out the steps that rename and drop collections. Each can be repeated after a crash at any point.
 
-use icesync_api::{Action, Fault, Key, Reason, RebuildPhase, Request, Result, Retired, State, Switch, to_json};
+use icesync_api::{
+    Action, Fault, Key, Reason, RebuildPhase, Request, Result, Retired, Revision, State, Switch, to_json,
+};
 use icesync_chroma::{Error, Info};
 use icesync_engine::Stamp;
 use icesync_store::Transaction;
@@ -9,25 +11,31 @@ use jiff::Timestamp;
 use crate::{
     generations::Step,
     hold::{Edit, Hold},
-    slot::{Slot, standby_name, standby_prefix},
+    promotion,
+    slot::{Slot, is_standby_name, standby_name},
 };
+
+/// So many requests are removed along with a step, which leaves room in its transaction.
+const MAX_SETTLED: usize = 64;
 
 pub(crate) async fn perform(hold: &Hold, step: Step) -> Result<()> {
     tracing::info!(?step, "changing the collections behind the name");
-    match step {
+    // The step was chosen from the view, which may show a later write of the builder than this worker has read.
+    let jobs = hold.jobs();
+    hold.take(&hold.replica.mirror.view(), jobs);
+    let done = match step {
         Step::FinishSwitch => finish_switch(hold).await,
         Step::Purge => purge(hold).await,
         Step::Drop(slot) => drop_standby(hold, slot).await,
         Step::Reopen => hold.commit(Edit::state(&reopen)).await,
-        Step::Promote => begin_switch(hold, Slot::Rebuild, settle(hold, Action::Promote)).await,
-        Step::Rollback => {
-            let (spec, model) = (hold.spec()?, hold.state().retired.and_then(|retired| retired.generation.model));
-            let spec_key = Key::Spec(hold.collection.clone());
-            let restored = model.map_or_else(|| to_json(&spec), |model| to_json(&spec.with_model(&model)));
-            let also = settle(hold, Action::Rollback).if_unchanged(spec_key.clone(), hold.spec_revision());
-            begin_switch(hold, Slot::Retired, also.put(spec_key, restored)).await
-        }
-    }
+        Step::Promote => promotion::promote(hold).await,
+        Step::Rollback => promotion::roll_back(hold).await,
+    };
+    // A step stays due until it is done, so after a stall it would be taken up again without a pause.
+    done.map_err(|fault| match fault {
+        Fault::Stalled { reason, message } | Fault::Failed { reason, message } => Fault::outage(reason, message),
+        fault => fault,
+    })
 }
 
 /// Hands a rebuild to the holder of the rebuild claim.
@@ -42,7 +50,11 @@ pub(crate) async fn drop_standby(hold: &Hold, slot: Slot) -> Result<()> {
         hold.pass()?;
         hold.replica.engine.chroma.remove(name).await?;
     }
-    hold.commit(Edit::state(&|state| take(state, slot))).await
+    // A `promote` from before the spec's last edit was meant for this rebuild, and must not pass the next one.
+    let is_void = |modified, request: &Request| {
+        slot == Slot::Rebuild && request.action == Action::Promote && modified < hold.spec_revision()
+    };
+    hold.commit(Edit::state(&|state| take(state, slot)).also(remove_requests(hold, is_void))).await
 }
 
 fn take(state: &mut State, slot: Slot) {
@@ -54,15 +66,22 @@ fn take(state: &mut State, slot: Slot) {
 }
 
 /// Removes the requests for an action.
-fn settle(hold: &Hold, action: Action) -> Transaction {
-    let view = hold.replica.mirror.view();
-    let met = view.requests_of(&hold.collection).filter(|(.., request)| request.action == action).take(16);
-    met.fold(Transaction::default(), |all, (id, ..)| all.delete(Key::Request(hold.collection.clone(), id.clone())))
+pub(crate) fn settle(hold: &Hold, action: Action) -> Transaction {
+    remove_requests(hold, |_, request| request.action == action)
 }
 
-async fn begin_switch(hold: &Hold, incoming: Slot, also: Transaction) -> Result<()> {
+fn remove_requests(hold: &Hold, picks: impl Fn(Revision, &Request) -> bool) -> Transaction {
+    let view = hold.replica.mirror.view();
+    let picked = view.requests_of(&hold.collection).filter(|(_, modified, request)| picks(*modified, request));
+    let keys = picked.take(MAX_SETTLED).map(|(id, ..)| Key::Request(hold.collection.clone(), id.clone()));
+    keys.fold(Transaction::default(), Transaction::delete)
+}
+
+/// Journals a switch, unless the spec has been edited since it was decided on, and carries it out.
+pub(crate) async fn begin(hold: &Hold, incoming: Slot, also: Transaction) -> Result<()> {
     let id = incoming.get(&hold.collection, &hold.state()).and_then(|(_, generation)| generation.collection_id.clone());
     let switch = Switch { incoming: id.unwrap_or_default(), outgoing_name: standby_name(&hold.collection) };
+    let also = also.if_unchanged(Key::Spec(hold.collection.clone()), hold.spec_revision());
     hold.commit(Edit::state(&|state| state.switch = Some(switch.clone())).also(also)).await?;
     finish_switch(hold).await
 }
@@ -101,7 +120,12 @@ async fn finish_switch(hold: &Hold) -> Result<()> {
         // The collection is synced again at once, which brings its conditions up to date.
         state.spec_revision = Default::default();
     };
-    let also = Transaction::default().put(Key::Request(hold.collection.clone(), "recheck-switch".into()), recheck);
+    let request = |id: &str| Key::Request(hold.collection.clone(), id.into());
+    let mut also = Transaction::default().put(request("recheck-switch"), recheck);
+    // The jobs that failed under the outgoing model may well succeed under this one.
+    if state.is_stalled() {
+        also = also.put(request("retry-switch"), to_json(&Request::new(Action::Retry)));
+    }
     hold.commit(Edit::state(&swap).also(also)).await
 }
 
@@ -109,9 +133,7 @@ async fn finish_switch(hold: &Hold) -> Result<()> {
 async fn vacate(hold: &Hold, state: &State, holder: &Info, outgoing_name: &str) -> Result<()> {
     let chroma = &hold.replica.engine.chroma;
     let collection = chroma.collection(&holder.id);
-    let is_ours =
-        state.live.collection_id.as_ref() == Some(&holder.id) || Stamp::read(holder.metadata.as_ref())?.is_some();
-    if is_ours {
+    if is_ours(hold, state, holder)? {
         hold.pass()?;
         return Ok(collection.rename(outgoing_name).await?);
     }
@@ -140,17 +162,39 @@ async fn undo_switch(hold: &Hold, state: &State, slot: Slot, holder: Option<Info
     .await
 }
 
-/// Drops every generation, also those that a restored etcd has forgotten, and never a collection that is not ours.
-async fn purge(hold: &Hold) -> Result<()> {
-    let (chroma, prefix) = (&hold.replica.engine.chroma, standby_prefix(&hold.collection));
-    let live = hold.state().live.collection_id;
+/// Whether the state knows it, or its stamp names our table. With neither spec nor state, any stamp will do.
+fn is_ours(hold: &Hold, state: &State, info: &Info) -> Result<bool> {
+    let has_our_table = |stamp: Stamp| hold.table.is_empty() || stamp.table == hold.table;
+    Ok(is_known(hold, state, info) || Stamp::read(info.metadata.as_ref())?.is_some_and(has_our_table))
+}
+
+fn is_known(hold: &Hold, state: &State, info: &Info) -> bool {
+    let mut all = Slot::ALL.into_iter().filter_map(|slot| slot.get(&hold.collection, state));
+    all.any(|(_, generation)| generation.collection_id.as_ref() == Some(&info.id))
+}
+
+/// Drops the standbys that the state does not know, as after etcd was restored. Nothing keeps those in sync.
+pub(crate) async fn drop_forgotten(hold: &Hold) -> Result<()> {
+    let state = hold.state();
+    drop_ours(hold, |info| is_standby_name(&hold.collection, &info.name) && !is_known(hold, &state, info)).await
+}
+
+async fn drop_ours(hold: &Hold, picks: impl Fn(&Info) -> bool) -> Result<()> {
+    let (chroma, state) = (&hold.replica.engine.chroma, hold.state());
     for info in chroma.list().await? {
-        let named = info.name == hold.collection.as_str() || info.name.starts_with(&prefix);
-        if named && (live.as_ref() == Some(&info.id) || Stamp::read(info.metadata.as_ref())?.is_some()) {
+        if picks(&info) && is_ours(hold, &state, &info)? {
             hold.pass()?;
             chroma.remove(&info.name).await?;
         }
     }
-    let forget = settle(hold, Action::Purge).delete(Key::State(hold.collection.clone()));
+    Ok(())
+}
+
+/// Drops every generation, and never a collection that is not ours.
+async fn purge(hold: &Hold) -> Result<()> {
+    drop_ours(hold, |info| info.name == hold.collection.as_str() || is_standby_name(&hold.collection, &info.name))
+        .await?;
+    // A recheck or a repair that outlived the purge would make the collection again.
+    let forget = remove_requests(hold, |_, _| true).delete(Key::State(hold.collection.clone()));
     hold.commit(Edit::default().also(forget.delete_dead_letters(hold.collection.clone()))).await
 }
