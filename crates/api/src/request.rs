@@ -23,6 +23,7 @@ pub struct Request {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub again_at: Option<Timestamp>,
     /// For `promote`: go live even if the canary queries did worse.
+    /// For `rollback`: go back even if the old collection still waits for embeddings.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force: bool,
 }

@@ -148,6 +148,9 @@ pub struct Retired {
     /// Its name in Chroma.
     pub name: String,
     pub retired_at: Timestamp,
+    /// Why it lags behind the live collection, if its embedder is in the way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     #[serde(flatten)]
     pub generation: Generation,
 }

@@ -1,6 +1,6 @@
 //! The requests to compare rows that a worker has taken: repairs, retries and rechecks.
 
-use icesync_api::{Action, Job, JobStatus, Key, RebuildPhase, Request, Result, Revision, to_json};
+use icesync_api::{Action, Job, JobStatus, Key, Rebuild, RebuildPhase, Request, Result, Revision, to_json};
 use icesync_engine::Check;
 use icesync_store::{Transaction, View};
 use jiff::Timestamp;
@@ -84,8 +84,10 @@ pub(crate) fn check_for(request: &Request) -> Check {
     }
 }
 
-/// For a waiting `retry`, makes the jobs that had failed on this collection pending again, and a stalled rebuild too.
-pub(crate) async fn revive(hold: &Hold) -> Result<()> {
+/// For a waiting `retry`, makes the jobs that had failed on this collection pending again. A rebuild that is stalled
+/// or blocked is tried again too, once for each request.
+pub(crate) async fn revive(hold: &Hold, checks: &Checks) -> Result<()> {
+    let is_new = checks.waiting(&hold.replica.mirror.view(), hold).iter().any(|(.., it)| it.action == Action::Retry);
     let failed: Vec<_> = {
         let view = hold.replica.mirror.view();
         let retries = view.requests_of(&hold.collection).filter(|(.., request)| request.action == Action::Retry);
@@ -112,7 +114,8 @@ pub(crate) async fn revive(hold: &Hold) -> Result<()> {
             hold.replica.mirror.catch_up(revision).await;
         }
     }
-    if hold.state().rebuild.is_some_and(|rebuild| rebuild.phase == RebuildPhase::Stalled) {
+    let is_stuck = |rebuild: Rebuild| matches!(rebuild.phase, RebuildPhase::Stalled | RebuildPhase::Blocked);
+    if is_new && hold.state().rebuild.is_some_and(is_stuck) {
         hold.commit(Edit::state(&switch::reopen)).await?;
     }
     Ok(())

@@ -30,16 +30,17 @@ pub(crate) fn next(view: &View, collection: &CollectionName, now: Timestamp) -> 
         return (is_readable && view.claim(collection, Role::Rebuild).is_none()).then_some(Step::Purge);
     }
     let (spec, state) = (view.spec(collection).filter(|spec| !spec.suspend)?, view.state(collection)?);
-    let asked = |action| {
-        view.requests_of(collection).map(|(.., request)| request).filter(move |request| request.action == action)
-    };
-    if let Some(expiry) = expiry(spec, state) {
-        if asked(Action::Rollback).next().is_some() {
+    let incoming = incoming(view, collection);
+    if let Some(retired) = &state.retired {
+        // It has had every delete, but may still owe embeddings of jobs that are completed.
+        let is_complete = [state.live.snapshot, state.live.furthest()].contains(&retired.generation.snapshot);
+        let is_forced = asked(view, collection, Action::Rollback).any(|request| request.force);
+        if incoming == Some(Slot::Retired) && (is_complete || is_forced || state.is_stalled()) {
             return Some(Step::Rollback);
         }
-        if expiry <= now {
-            return Some(Step::Drop(Slot::Retired));
-        }
+    }
+    if expiry(spec, state).is_some_and(|expiry| expiry <= now) {
+        return Some(Step::Drop(Slot::Retired));
     }
     let rebuild = state.rebuild.as_ref().filter(|rebuild| rebuild.phase.is_built())?;
     if !is_wanted(spec, state) {
@@ -48,13 +49,29 @@ pub(crate) fn next(view: &View, collection: &CollectionName, now: Timestamp) -> 
     if rebuild.spec_revision != view.specs[collection].modified {
         return Some(Step::Reopen);
     }
-    let allowed = match rebuild.phase {
-        RebuildPhase::Ready => spec.promote == Promote::Auto || asked(Action::Promote).next().is_some(),
-        _ => asked(Action::Promote).any(|request| request.force),
-    };
     // Nothing brings a stalled collection level, and a new model may be the way out of the stall.
     let may_be_ahead = state.is_stalled() && rebuild.generation.attempts.is_empty();
-    (allowed && (is_level(&rebuild.generation, state) || may_be_ahead)).then_some(Step::Promote)
+    let has_caught_up = is_level(&rebuild.generation, state) || may_be_ahead;
+    (incoming == Some(Slot::Rebuild) && has_caught_up).then_some(Step::Promote)
+}
+
+/// The standby that may take the name as soon as it has caught up.
+pub(crate) fn incoming(view: &View, collection: &CollectionName) -> Option<Slot> {
+    let (spec, state) = (view.spec(collection)?, view.state(collection)?);
+    if state.retired.is_some() && asked(view, collection, Action::Rollback).next().is_some() {
+        return Some(Slot::Retired);
+    }
+    let mut promotes = asked(view, collection, Action::Promote);
+    let allowed = match state.rebuild.as_ref()?.phase {
+        RebuildPhase::Ready => spec.promote == Promote::Auto || promotes.next().is_some(),
+        RebuildPhase::Blocked => promotes.any(|request| request.force),
+        RebuildPhase::Building | RebuildPhase::Stalled => false,
+    };
+    allowed.then_some(Slot::Rebuild)
+}
+
+fn asked<'a>(view: &'a View, collection: &'a CollectionName, action: Action) -> impl Iterator<Item = &'a Request> {
+    view.requests_of(collection).map(|(.., request)| request).filter(move |request| request.action == action)
 }
 
 /// Whether the spec still names the rebuild's model, and not the live one's.

@@ -10,7 +10,7 @@ use crate::{
     gate::ClaimGate,
     hold::{Edit, Hold},
     order,
-    slot::Slot,
+    slot::{Slot, donor},
     triage::no_inference,
 };
 
@@ -103,5 +103,6 @@ pub(crate) async fn open(hold: &Arc<Hold>, slot: Slot, table: &Table, carry: Arc
         Slot::Rebuild | Slot::Retired => Ledger::new(BTreeMap::new(), generation.rows_set_aside, 0),
     };
     let gate = Arc::new(ClaimGate { hold: hold.clone(), slot });
-    Ok(Run::new(engine, name, site, source, table, gate, carry).with_ledger(ledger))
+    let donor = donor(slot, &state, &source.model.identity).map(|id| engine.chroma.collection(id));
+    Ok(Run::new(engine, name, site, source, table, gate, carry).with_ledger(ledger).with_donor(donor))
 }

@@ -4,6 +4,7 @@
 
 mod canary;
 mod checks;
+mod cleanup;
 mod dependencies;
 mod due;
 mod gate;
@@ -20,6 +21,7 @@ mod replica;
 mod round;
 mod scheduler;
 mod slot;
+mod standby;
 mod switch;
 mod triage;
 mod trouble;

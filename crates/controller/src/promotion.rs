@@ -5,10 +5,11 @@ use icesync_engine::Site;
 use icesync_lake::Place;
 
 use crate::{
+    cleanup::{self, settle},
     hold::{Edit, Hold},
     order,
     slot::{Slot, is_level},
-    switch::{self, reopen, settle},
+    switch::{self, reopen},
 };
 
 pub(crate) async fn promote(hold: &Hold) -> Result<()> {
@@ -20,14 +21,14 @@ pub(crate) async fn promote(hold: &Hold) -> Result<()> {
     }
     hand_over_metadata(hold).await?;
     // There is room for one retired collection.
-    switch::drop_standby(hold, Slot::Retired).await?;
+    cleanup::drop_standby(hold, Slot::Retired).await?;
     switch::begin(hold, Slot::Rebuild, settle(hold, Action::Promote)).await
 }
 
-/// The retired collection has had every delete whose job completed, so a rollback waits for nothing.
+/// Puts the spec back in the transaction that journals the switch, so that no crash parts the two.
 pub(crate) async fn roll_back(hold: &Hold) -> Result<()> {
     let Some(model) = hold.state().retired.and_then(|retired| retired.generation.model) else {
-        return switch::drop_standby(hold, Slot::Retired).await;
+        return cleanup::drop_standby(hold, Slot::Retired).await;
     };
     let mut spec = hold.spec()?.with_model(&model);
     if spec.vector.is_some() {

@@ -10,12 +10,12 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::{
-    canary, due,
+    canary, cleanup, due,
     generations::is_wanted,
     hold::{Assignment, Edit, Hold},
     intake, order, promotion,
-    round::{GRACE, Round},
-    slot::{Slot, donor, standby_name},
+    round::{GRACE, LONGEST_GRACE, Round},
+    slot::{Slot, standby_name},
     switch,
     trouble::{Next, Trouble},
     worker::show_progress,
@@ -107,7 +107,7 @@ impl Builder {
         hold.take(&hold.replica.mirror.view(), BTreeMap::new());
         let state = hold.state();
         if !is_wanted(&*hold.spec()?, &state) {
-            switch::drop_standby(&hold, Slot::Rebuild).await?;
+            cleanup::drop_standby(&hold, Slot::Rebuild).await?;
             return hold.commit(Edit::default().release(true)).await.map(|()| Round::Released);
         }
         if self.run.is_none() {
@@ -164,7 +164,7 @@ impl Builder {
 
     async fn fill(&self, run: &mut Run) -> Result<Option<Fault>> {
         // The last rows must not be kept from landing by a live collection that never rests.
-        let grace = if run.is_nearly_synced() { GRACE * 16 } else { GRACE };
+        let grace = if run.is_nearly_synced() { LONGEST_GRACE } else { GRACE };
         let interrupt = self.hold.stop.child_token();
         let filled = self.hold.attend(|view| self.has_news(view), grace, &interrupt, run.sync(&interrupt));
         // In a long backfill, a pause for the books costs no embedding: what is ordered stays ordered.
@@ -191,7 +191,7 @@ impl Builder {
         }
         let interrupt = self.hold.stop.child_token();
         let blocked =
-            self.hold.attend(|view| self.has_news(view), GRACE * 16, &interrupt, run.check(&interrupt)).await?;
+            self.hold.attend(|view| self.has_news(view), LONGEST_GRACE, &interrupt, run.check(&interrupt)).await?;
         self.is_verified = run.is_checked() && run.drift() == 0;
         if run.is_checked() && !self.is_verified && self.comparisons >= MAX_COMPARISONS {
             let message = "the new collection differs from the table each time it is compared; check who else writes \
@@ -224,7 +224,7 @@ impl Builder {
         };
         self.hold.commit(Edit::state(&begin)).await?;
         let is_new = self.hold.state().rebuild.is_some_and(|rebuild| rebuild.generation.model.is_none());
-        if is_new { switch::drop_forgotten(&self.hold).await } else { Ok(()) }
+        if is_new { cleanup::drop_forgotten(&self.hold).await } else { Ok(()) }
     }
 
     /// Follows the live collection, so that the rebuild never publishes more than jobs have asked for.
@@ -236,9 +236,7 @@ impl Builder {
             Some((_, run)) => run,
             None => {
                 (self.comparisons, self.is_verified) = (0, false);
-                let run = intake::open(hold, Slot::Rebuild, &table, self.carry.clone()).await?;
-                let donor = donor(Slot::Rebuild, state, &run.source().model.identity);
-                run.with_donor(donor.map(|id| engine.chroma.collection(id)))
+                intake::open(hold, Slot::Rebuild, &table, self.carry.clone()).await?
             }
         };
         self.followed = state.live.furthest();

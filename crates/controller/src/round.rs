@@ -14,13 +14,13 @@ use tokio::time::Instant;
 
 use crate::{
     checks::{self, check_for},
-    due,
+    cleanup, due,
     generations::{self, Step},
     hold::{self, Edit, Hold},
     intake::{self, Asked},
     order,
     slot::Slot,
-    switch,
+    standby, switch,
     trouble::Trouble,
     worker::{Worker, backlog},
 };
@@ -30,6 +30,7 @@ pub(crate) const GRACE: Duration = Duration::from_secs(1);
 /// Work that is nearly done gets twice as long each time, up to this often, or commits that come faster than the
 /// embedder answers would keep every job from finishing.
 const MAX_DOUBLINGS: u32 = 4;
+pub(crate) const LONGEST_GRACE: Duration = GRACE.saturating_mul(1 << MAX_DOUBLINGS);
 
 pub(crate) enum Round {
     Released,
@@ -47,6 +48,8 @@ pub(crate) struct Runs {
     unrecorded: bool,
     /// The rounds in a row that were interrupted close to the end.
     near_misses: u32,
+    /// The texts that the standby which is to take the name had embedded when it was last given time.
+    incoming_embedded: u64,
 }
 
 impl Runs {
@@ -62,6 +65,16 @@ impl Runs {
         [&mut self.live].into_iter().chain(self.standbys.iter_mut().map(|(_, run)| run))
     }
 
+    /// A standby takes the name only once it is level, so jobs that come faster than its embedder answers have to wait
+    /// for it once. They do so only while it is seen to move.
+    fn background_grace(&mut self, hold: &Hold) -> Duration {
+        let incoming = generations::incoming(&hold.replica.mirror.view(), &hold.collection);
+        let Some((_, run)) = self.standbys.iter().find(|(slot, _)| Some(*slot) == incoming) else { return GRACE };
+        let embedded = run.counts().texts_embedded;
+        let moves = std::mem::replace(&mut self.incoming_embedded, embedded) < embedded;
+        if moves && run.is_nearly_synced() { LONGEST_GRACE } else { GRACE }
+    }
+
     fn slots(&self) -> Vec<Slot> {
         self.standbys.iter().map(|(slot, _)| *slot).collect()
     }
@@ -71,7 +84,7 @@ impl Worker {
     pub(crate) async fn round(&mut self) -> Result<Round> {
         let hold = self.hold.clone();
         hold.check_state()?;
-        checks::revive(&hold).await?;
+        checks::revive(&hold, &self.checks).await?;
         let has_new_jobs = self.take_jobs().await?;
         let step = generations::next(&hold.replica.mirror.view(), &hold.collection, Timestamp::now());
         if let Some(step) = step {
@@ -187,10 +200,10 @@ impl Worker {
         for slot in Slot::standbys(&hold.state()) {
             match intake::open(hold, slot, table, Carry::new(hold.replica.metrics.observer(&hold.collection))).await {
                 Ok(run) => standbys.push((slot, run)),
-                Err(fault) => give_up_standby(hold, slot, fault).await?,
+                Err(fault) => standby::give_up(hold, slot, fault).await?,
             }
         }
-        Ok(Runs { table: table.clone(), live, standbys, asked, unrecorded: true, near_misses: 0 })
+        Ok(Runs { table: table.clone(), live, standbys, asked, unrecorded: true, near_misses: 0, incoming_embedded: 0 })
     }
 
     async fn work(&mut self, runs: &mut Runs) -> Result<Round> {
@@ -204,7 +217,7 @@ impl Worker {
         let mut blocked = blocked?;
         for (slot, swept) in runs.slots().into_iter().zip(swept) {
             if let Err(fault) = swept {
-                return give_up_standby(&hold, slot, fault).await.map(|()| Round::Again);
+                return standby::give_up(&hold, slot, fault).await.map(|()| Round::Again);
             }
         }
         let is_synced = runs.live.is_synced() && runs.standbys.iter().all(|(_, run)| run.is_swept());
@@ -220,8 +233,9 @@ impl Worker {
         let has_checks = !self.checks.is_empty() || !runs.live.is_checked();
         if is_synced || blocked.is_some() {
             let interrupt = hold.stop.child_token();
+            let grace = runs.background_grace(&hold);
             let background = background(&hold, runs, &interrupt);
-            blocked = blocked.or(hold.attend(self.news(), GRACE, &interrupt, background).await?);
+            blocked = blocked.or(hold.attend(self.news(), grace, &interrupt, background).await?);
         }
         if runs.all().all(|run| run.is_check_swept()) {
             self.checks.swept(&hold).await?;
@@ -230,6 +244,7 @@ impl Worker {
             let verified =
                 self.checks.has_repair().then(|| Verified { at: Timestamp::now(), drift: runs.live.drift() });
             self.record(runs, verified, false).await?;
+            cleanup::drop_forgotten(&hold).await?;
             self.checks.done(&hold).await?;
         }
         match blocked {
@@ -319,43 +334,7 @@ async fn background(
     interrupt: &tokio_util::sync::CancellationToken,
 ) -> Result<Option<Fault>> {
     let checked = async { if runs.live.is_synced() { runs.live.check(interrupt).await } else { Ok(None) } };
-    let levelled =
-        join_all(runs.standbys.iter_mut().map(async |(slot, run)| (*slot, level(hold, *slot, run, interrupt).await)));
+    let levelled = join_all(runs.standbys.iter_mut().map(|(slot, run)| standby::level(hold, *slot, run, interrupt)));
     let (blocked, levelled) = join(checked, levelled).await;
-    let mut blocked = blocked?;
-    for (slot, outcome) in levelled {
-        match outcome {
-            Ok(None) => {}
-            Err(fault) | Ok(Some(fault @ Fault::Stalled { .. })) => give_up_standby(hold, slot, fault).await?,
-            Ok(Some(fault)) => blocked = blocked.or(Some(Fault::outage(fault.reason(), fault.to_string()))),
-        }
-    }
-    Ok(blocked)
-}
-
-async fn level(
-    hold: &Hold,
-    slot: Slot,
-    run: &mut Run,
-    interrupt: &tokio_util::sync::CancellationToken,
-) -> Result<Option<Fault>> {
-    let mut blocked = run.sync(interrupt).await?;
-    if run.is_synced() {
-        blocked = run.check(interrupt).await?;
-        let (_, generation) = run.finish().await?;
-        hold.commit(Edit::state(&|state| slot.set(state, &generation))).await?;
-    }
-    Ok(blocked)
-}
-
-/// A standby that cannot be kept in sync must not hold up the live collection, nor go on showing deleted rows.
-async fn give_up_standby(hold: &Hold, slot: Slot, fault: Fault) -> Result<()> {
-    if !matches!(fault, Fault::Stalled { .. }) {
-        return Err(fault);
-    }
-    tracing::error!(?slot, error = %fault, "a standby cannot be kept in sync");
-    match slot {
-        Slot::Rebuild => hold.commit(Edit::state(&switch::reopen)).await,
-        _ => switch::drop_standby(hold, slot).await,
-    }
+    levelled.into_iter().try_fold(blocked?, |blocked, outcome| Ok(blocked.or(outcome?)))
 }

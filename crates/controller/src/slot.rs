@@ -1,6 +1,6 @@
 //! The up to three Chroma collections behind one name.
 
-use icesync_api::{CollectionName, Generation, Hash, State};
+use icesync_api::{CollectionName, Generation, Hash, Model, State};
 
 /// What is added to a name for the collections that do not have it.
 const INFIX: &str = ".icesync-";
@@ -39,6 +39,15 @@ impl Slot {
         }
     }
 
+    /// Forgets a standby.
+    pub(crate) fn clear(self, state: &mut State) {
+        match self {
+            Self::Rebuild => state.rebuild = None,
+            Self::Retired => state.retired = None,
+            Self::Live => {}
+        }
+    }
+
     pub(crate) fn set(self, state: &mut State, generation: &Generation) {
         if let Some(slot) = self.get_mut(state) {
             slot.clone_from(generation);
@@ -55,7 +64,8 @@ pub(crate) fn is_level(standby: &Generation, state: &State) -> bool {
 pub(crate) fn donor<'a>(slot: Slot, state: &'a State, identity: &str) -> Option<&'a String> {
     let retired = state.retired.as_ref().filter(|_| slot == Slot::Rebuild).map(|retired| &retired.generation);
     let mut others = (slot != Slot::Live).then_some(&state.live).into_iter().chain(retired);
-    others.find(|it| it.model.as_ref().is_some_and(|model| model.identity == identity))?.collection_id.as_ref()
+    let has_them = |model: &Model| model.identity == identity && model.vector.is_none();
+    others.find(|it| it.model.as_ref().is_some_and(has_them))?.collection_id.as_ref()
 }
 
 /// The start of the names of a collection's standbys. No two collections share it, however long their names.

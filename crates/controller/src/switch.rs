@@ -1,22 +1,17 @@
-//! Carries out the steps that rename and drop collections. Each can be repeated after a crash at any point.
+//! Carries out the steps that change which collection has the name. Each can be repeated after a crash at any point.
 
-use icesync_api::{
-    Action, Fault, Key, Reason, RebuildPhase, Request, Result, Retired, Revision, State, Switch, to_json,
-};
+use icesync_api::{Action, Fault, Key, Reason, RebuildPhase, Request, Result, Retired, State, Switch, to_json};
 use icesync_chroma::{Error, Info};
-use icesync_engine::Stamp;
 use icesync_store::Transaction;
 use jiff::Timestamp;
 
 use crate::{
+    cleanup::{drop_standby, is_ours, purge},
     generations::Step,
     hold::{Edit, Hold},
     promotion,
-    slot::{Slot, is_standby_name, standby_name},
+    slot::{Slot, standby_name},
 };
-
-/// So many requests are removed along with a step, which leaves room in its transaction.
-const MAX_SETTLED: usize = 64;
 
 pub(crate) async fn perform(hold: &Hold, step: Step) -> Result<()> {
     tracing::info!(?step, "changing the collections behind the name");
@@ -43,38 +38,6 @@ pub(crate) fn reopen(state: &mut State) {
     if let Some(rebuild) = &mut state.rebuild {
         (rebuild.phase, rebuild.message) = (RebuildPhase::Building, None);
     }
-}
-
-pub(crate) async fn drop_standby(hold: &Hold, slot: Slot) -> Result<()> {
-    if let Some((name, _)) = slot.get(&hold.collection, &hold.state()) {
-        hold.pass()?;
-        hold.replica.engine.chroma.remove(name).await?;
-    }
-    // A `promote` from before the spec's last edit was meant for this rebuild, and must not pass the next one.
-    let is_void = |modified, request: &Request| {
-        slot == Slot::Rebuild && request.action == Action::Promote && modified < hold.spec_revision()
-    };
-    hold.commit(Edit::state(&|state| take(state, slot)).also(remove_requests(hold, is_void))).await
-}
-
-fn take(state: &mut State, slot: Slot) {
-    match slot {
-        Slot::Rebuild => state.rebuild = None,
-        Slot::Retired => state.retired = None,
-        Slot::Live => {}
-    }
-}
-
-/// Removes the requests for an action.
-pub(crate) fn settle(hold: &Hold, action: Action) -> Transaction {
-    remove_requests(hold, |_, request| request.action == action)
-}
-
-fn remove_requests(hold: &Hold, picks: impl Fn(Revision, &Request) -> bool) -> Transaction {
-    let view = hold.replica.mirror.view();
-    let picked = view.requests_of(&hold.collection).filter(|(_, modified, request)| picks(*modified, request));
-    let keys = picked.take(MAX_SETTLED).map(|(id, ..)| Key::Request(hold.collection.clone(), id.clone()));
-    keys.fold(Transaction::default(), Transaction::delete)
 }
 
 /// Journals a switch, unless the spec has been edited since it was decided on, and carries it out.
@@ -108,15 +71,18 @@ async fn finish_switch(hold: &Hold) -> Result<()> {
         chroma.collection(&switch.incoming).rename(name).await?;
     }
 
-    // Late writes of the builder may yet land, and the dead letters are still those of the other model.
-    let again_at = Some(Timestamp::now() + hold.replica.config().settle_time.0);
+    // Late writes of the builder may yet land. Dead letters are still those of the other model, which cannot wait.
+    let mut all = Slot::ALL.into_iter().filter_map(|slot| slot.get(&hold.collection, &state));
+    let has_letters = all.any(|(_, generation)| generation.rows_set_aside > 0);
+    let again_at = (!has_letters).then(|| Timestamp::now() + hold.replica.config().settle_time.0);
     let recheck = to_json(&Request { again_at, ..Request::new(Action::Recheck) });
     let swap = |state: &mut State| {
         let Some(switch) = state.switch.take() else { return };
         let Some(incoming) = slot.get_mut(state).map(std::mem::take) else { return };
-        take(state, slot);
+        slot.clear(state);
         let generation = std::mem::replace(&mut state.live, incoming);
-        state.retired = Some(Retired { name: switch.outgoing_name, retired_at: Timestamp::now(), generation });
+        state.retired =
+            Some(Retired { name: switch.outgoing_name, retired_at: Timestamp::now(), message: None, generation });
         // The collection is synced again at once, which brings its conditions up to date.
         state.spec_revision = Default::default();
     };
@@ -157,44 +123,7 @@ async fn undo_switch(hold: &Hold, state: &State, slot: Slot, holder: Option<Info
     }
     hold.commit(Edit::state(&|state| {
         state.switch = None;
-        take(state, slot);
+        slot.clear(state);
     }))
     .await
-}
-
-/// Whether the state knows it, or its stamp names our table. With neither spec nor state, any stamp will do.
-fn is_ours(hold: &Hold, state: &State, info: &Info) -> Result<bool> {
-    let has_our_table = |stamp: Stamp| hold.table.is_empty() || stamp.table == hold.table;
-    Ok(is_known(hold, state, info) || Stamp::read(info.metadata.as_ref())?.is_some_and(has_our_table))
-}
-
-fn is_known(hold: &Hold, state: &State, info: &Info) -> bool {
-    let mut all = Slot::ALL.into_iter().filter_map(|slot| slot.get(&hold.collection, state));
-    all.any(|(_, generation)| generation.collection_id.as_ref() == Some(&info.id))
-}
-
-/// Drops the standbys that the state does not know, as after etcd was restored. Nothing keeps those in sync.
-pub(crate) async fn drop_forgotten(hold: &Hold) -> Result<()> {
-    let state = hold.state();
-    drop_ours(hold, |info| is_standby_name(&hold.collection, &info.name) && !is_known(hold, &state, info)).await
-}
-
-async fn drop_ours(hold: &Hold, picks: impl Fn(&Info) -> bool) -> Result<()> {
-    let (chroma, state) = (&hold.replica.engine.chroma, hold.state());
-    for info in chroma.list().await? {
-        if picks(&info) && is_ours(hold, &state, &info)? {
-            hold.pass()?;
-            chroma.remove(&info.name).await?;
-        }
-    }
-    Ok(())
-}
-
-/// Drops every generation, and never a collection that is not ours.
-async fn purge(hold: &Hold) -> Result<()> {
-    drop_ours(hold, |info| info.name == hold.collection.as_str() || is_standby_name(&hold.collection, &info.name))
-        .await?;
-    // A recheck or a repair that outlived the purge would make the collection again.
-    let forget = remove_requests(hold, |_, _| true).delete(Key::State(hold.collection.clone()));
-    hold.commit(Edit::default().also(forget.delete_dead_letters(hold.collection.clone()))).await
 }

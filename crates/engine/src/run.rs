@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use icesync_api::{Attempt, DeadLetter, Fault, Generation, Result, RowId, SnapshotId};
+use icesync_api::{Attempt, Counts, DeadLetter, Fault, Generation, Result, RowId, SnapshotId};
 use icesync_chroma::{Collection, Include};
 use icesync_lake::{Changes, Fresh, Selection, Table};
 use tokio::{
@@ -98,6 +98,10 @@ impl Run {
 
     pub fn source(&self) -> &Source {
         &self.mender.writer.source
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.mender.writer.carry.progress().counts
     }
 
     /// The snapshot that it is heading for.
