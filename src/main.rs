@@ -4,10 +4,12 @@
 
 mod commands;
 mod context;
+mod drift;
 mod logging;
 mod output;
 mod progress;
 mod request;
+mod subject;
 mod watch;
 
 use std::{path::PathBuf, process::ExitCode};

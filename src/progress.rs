@@ -40,6 +40,18 @@ impl Bar {
         self.0.set_position(done.min(total));
     }
 
+    /// A function to tell of each few rows that are done.
+    pub fn counter(&self, message: &str, total: Option<u64>) -> impl FnMut(usize) + '_ {
+        match total {
+            Some(total) => self.rows(message, 0, total),
+            None => {
+                self.spin(message);
+                self.0.set_style(style("{spinner} {msg} {human_pos} rows, {per_sec:0}"));
+            }
+        }
+        |rows| self.0.inc(rows as u64)
+    }
+
     /// Prints a line above the bar, also where there is no terminal.
     pub fn note(&self, text: &str) {
         self.0.suspend(|| note(text));

@@ -64,10 +64,6 @@ impl Watch {
         self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
-    pub fn note(&self, text: &str) {
-        self.bar.note(text);
-    }
-
     fn show(&mut self, collections: &[CollectionName]) {
         let view = self.mirror.view();
         let obstacle = match view.is_current {

@@ -5,14 +5,19 @@ mod check;
 mod completions;
 mod controller;
 mod delete;
+mod dev;
+mod explain;
 mod jobs;
+mod plan;
 mod promote;
 mod query;
+mod repair;
 mod retry;
 mod rollback;
 mod schema;
 mod submit;
 mod suspend;
+mod verify;
 mod wait;
 
 use std::path::Path;
@@ -26,8 +31,12 @@ use crate::{Exit, context::Context, output::Output};
 pub enum Command {
     /// Run a replica of the controller.
     Controller,
+    /// Run etcd, Chroma and a controller on this machine, over your own catalog.
+    Dev(dev::Args),
     /// Test each connection, and say what to fix.
     Check(check::Args),
+    /// Show the rows, chunks, tokens, price and time of a sync, before anything is spent.
+    Plan(plan::Args),
     /// Store specs, and submit a job for each.
     Apply(apply::Args),
     /// Submit a job: make a table's collections equal a snapshot.
@@ -38,6 +47,14 @@ pub enum Command {
     Wait(wait::Args),
     /// List jobs, newest first.
     Jobs(jobs::Args),
+    /// Compare a collection with its table, record by record. It writes nothing.
+    ///
+    /// Exit codes: 0 equal, 1 drift, 2 error.
+    Verify(verify::Args),
+    /// Show one row: what the spec makes of it, its dead letter and its records.
+    Explain(explain::Args),
+    /// Compare a collection with its table, and mend what differs.
+    Repair(repair::Args),
     /// Run a collection's failed jobs and dead letters again.
     Retry(retry::Args),
     /// Hold all work on a collection.
@@ -63,11 +80,16 @@ impl Command {
         let context = || Config::load(config).map(|config| Context::new(config, output));
         match self {
             Self::Controller => controller::run(context()?.config).await,
+            Self::Dev(args) => dev::run(&context()?, args).await,
             Self::Check(args) => check::run(&context()?, args).await,
+            Self::Plan(args) => plan::run(&context()?, args).await,
             Self::Apply(args) => apply::run(&context()?, args).await,
             Self::Submit(args) => submit::run(&context()?, args).await,
             Self::Wait(args) => wait::run(&context()?, args).await,
             Self::Jobs(args) => jobs::run(&context()?, args).await,
+            Self::Verify(args) => verify::run(&context()?, args).await,
+            Self::Explain(args) => explain::run(&context()?, args).await,
+            Self::Repair(args) => repair::run(&context()?, args).await,
             Self::Retry(args) => retry::run(&context()?, args).await,
             Self::Suspend(args) => suspend::run(&context()?, args, true).await,
             Self::Resume(args) => suspend::run(&context()?, args, false).await,

@@ -104,6 +104,11 @@ impl Embedder {
         self.profile.window.count(text)
     }
 
+    /// The most texts that go to the model together.
+    pub fn batch_size(&self) -> usize {
+        self.queue.limits().texts
+    }
+
     /// Chroma's `configuration.embedding_function`. It holds no secret.
     pub fn embedding_function(&self) -> serde_json::Value {
         self.profile.embedding_function()

@@ -52,6 +52,10 @@ impl Queue {
         Self { backend, pace, permits, runtime: Handle::current(), backlog: Mutex::default() }
     }
 
+    pub fn limits(&self) -> Limits {
+        self.backend.limits()
+    }
+
     pub fn push(self: &Arc<Self>, inputs: impl IntoIterator<Item = Arc<str>>) -> Vec<Ticket> {
         let inputs = inputs.into_iter().map(|input| (Hash::of(&*input), input)).collect();
         let mut backlog = lock(&self.backlog);

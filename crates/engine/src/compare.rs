@@ -38,6 +38,15 @@ pub(crate) struct Comparison {
     pub(crate) rules: Rules,
 }
 
+/// A row, what Chroma holds for it, and the difference.
+pub(crate) struct Compared {
+    pub(crate) group: Group,
+    pub(crate) diff: RowDiff,
+    pub(crate) held: Vec<Stored>,
+    /// The index of the row that won the key, and whether the filter drops it.
+    pub(crate) winner: Option<(usize, bool)>,
+}
+
 type Rendered = Result<Vec<Contender>, SetAside>;
 
 impl Comparison {
@@ -61,6 +70,10 @@ impl Comparison {
 
     /// Each group, with what it needs.
     pub(crate) async fn rows(&self, groups: Vec<Group>, fresh: &Fresh) -> Result<Vec<(Group, RowDiff)>> {
+        Ok(self.compare(groups, fresh).await?.into_iter().map(|row| (row.group, row.diff)).collect())
+    }
+
+    pub(crate) async fn compare(&self, groups: Vec<Group>, fresh: &Fresh) -> Result<Vec<Compared>> {
         let source = self.source.clone();
         let render = move || groups.into_iter().map(|group| (source.recipe.render(&group), group)).collect::<Vec<_>>();
         let rendered = tokio::task::spawn_blocking(render).await.expect("rendering does not panic");
@@ -68,11 +81,12 @@ impl Comparison {
         let diff = |((twins, group), held): ((Rendered, Group), Vec<Stored>)| {
             let is_new = |twin: &Contender| fresh.contains(&group.rows[twin.row]);
             let winner = twins.map(|twins| self.rules.winner(&group.id, twins, &held, is_new));
+            let won = winner.iter().flatten().map(|winner| (winner.row, winner.filtered)).next();
             let records = winner.and_then(|winner| winner.map_or(Ok(Vec::new()), |winner| winner.records));
             let wanted = records.as_deref().unwrap_or_default();
             let diff = self.rules.diff(&group.id, wanted, &held, self.distrust.contains(&group.id));
             let rows = group.invalid.max(1);
-            (group, RowDiff { set_aside: records.err(), rows, ..diff })
+            Compared { group, diff: RowDiff { set_aside: records.err(), rows, ..diff }, held, winner: won }
         };
         Ok(rendered.into_iter().zip(held).map(diff).collect())
     }
@@ -110,7 +124,7 @@ impl Comparison {
 }
 
 /// The row that a record belongs to, if its id and its bookkeeping agree on one.
-fn owner_of(stored: &Stored) -> Option<RowId> {
+pub(crate) fn owner_of(stored: &Stored) -> Option<RowId> {
     let chunk = stored.metadata.get(crate::CHUNK)?.as_u64()?.try_into().ok()?;
     row_of(stored).filter(|row| row.record_id(chunk) == stored.id)
 }
@@ -138,16 +152,21 @@ impl Seen {
         self.ids.push(self.hasher.hash_one(id));
     }
 
-    /// Nothing may be deleted from the collection meanwhile.
-    pub(crate) async fn strays(mut self, collection: &Collection) -> Result<Strays> {
-        let mut strays = Strays::default();
+    /// The ids of all other records. Some may be missed if records are deleted meanwhile.
+    pub(crate) async fn others(mut self, collection: &Collection) -> Result<Vec<String>> {
+        let mut others = Vec::new();
         self.ids.sort_unstable();
         self.ids.dedup();
-        if collection.count().await? == self.ids.len() {
-            return Ok(strays);
+        if collection.count().await? != self.ids.len() {
+            let unseen = |id: &String| self.ids.binary_search(&self.hasher.hash_one(id.as_str())).is_err();
+            collection.visit_ids(|id| others.extend(Some(id).filter(unseen))).await?;
         }
-        let unseen = |id: &String| self.ids.binary_search(&self.hasher.hash_one(id.as_str())).is_err();
-        collection.visit_ids(|id| strays.ids.extend(Some(id).filter(unseen))).await?;
+        Ok(others)
+    }
+
+    /// Nothing may be deleted from the collection meanwhile.
+    pub(crate) async fn strays(self, collection: &Collection) -> Result<Strays> {
+        let mut strays = Strays { ids: self.others(collection).await?, ..Strays::default() };
         for ids in strays.ids.chunks(10_000) {
             for stored in collection.get(ids, Include::Metadata).await? {
                 match owner_of(&stored) {

@@ -189,7 +189,7 @@ fn is_chromas(key: &str) -> bool {
     key.starts_with("chroma:") || key.starts_with(['#', '$'])
 }
 
-fn norm(vector: &[f32]) -> f32 {
+pub(crate) fn norm(vector: &[f32]) -> f32 {
     vector.iter().map(|x| x * x).sum::<f32>().sqrt()
 }
 

@@ -15,6 +15,7 @@ mod run;
 mod site;
 mod source;
 mod stamp;
+mod survey;
 mod writer;
 
 pub use carry::Carry;
@@ -25,3 +26,4 @@ pub use run::{Check, Run};
 pub use site::Site;
 pub use source::{Engine, Source};
 pub use stamp::Stamp;
+pub use survey::{Finding, Flaw, Survey};

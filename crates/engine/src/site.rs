@@ -27,15 +27,9 @@ pub struct Site {
 }
 
 impl Site {
-    /// Looks at the collection, and refuses one that is not ours to write. It changes nothing.
-    pub async fn inspect(
-        chroma: &Chroma,
-        name: &str,
-        generation: Generation,
-        spec: &Spec,
-        table: &Table,
-    ) -> Result<Self> {
-        let mut site = Self {
+    /// A collection that is yet to be made.
+    pub fn vacant(chroma: &Chroma, name: &str, generation: Generation) -> Self {
+        Self {
             chroma: chroma.clone(),
             name: name.into(),
             info: None,
@@ -45,7 +39,18 @@ impl Site {
             agrees: false,
             announced: None,
             generation,
-        };
+        }
+    }
+
+    /// Looks at the collection, and refuses one that is not ours to write. It changes nothing.
+    pub async fn inspect(
+        chroma: &Chroma,
+        name: &str,
+        generation: Generation,
+        spec: &Spec,
+        table: &Table,
+    ) -> Result<Self> {
+        let mut site = Self::vacant(chroma, name, generation);
         let Some(info) = chroma.find(name).await? else { return Ok(site) };
         let stamp = Stamp::read(info.metadata.as_ref())?;
         let known = site.generation.collection_id.as_ref() == Some(&info.id);
