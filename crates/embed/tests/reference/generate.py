@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import sentence_transformers  # type: ignore[import-not-found]
+import sentence_transformers
 from huggingface_hub import snapshot_download
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
