@@ -7,6 +7,7 @@ mod inference;
 mod jobs;
 mod keys;
 mod least_work;
+mod models;
 mod ordering;
 mod random_histories;
 mod replicas;
