@@ -129,7 +129,7 @@ impl Scheduler {
         let replica = self.replica.clone();
         let (view, now) = (replica.mirror.view(), Timestamp::now());
         let triage = triage(&view, table, &replica.dependencies);
-        let mut tidy: Vec<_> = triage.verdicts.iter().map(|(id, entry)| verdict(id, entry, now)).collect();
+        let mut tidy: Vec<_> = triage.verdicts.iter().map(|(id, entry)| verdict(&view, id, entry, now)).collect();
         for collection in view.collections_of(table).chain(triage.runnable.keys()).collect::<BTreeSet<_>>() {
             for (id, modified, why) in due::void_requests(&view, collection) {
                 tracing::warn!(%collection, request = id, why, "a request cannot be met, and is removed");
@@ -216,7 +216,8 @@ impl Scheduler {
         }
         let (replica, session, shutdown) = (self.replica.clone(), self.session.clone(), self.stop.clone());
         let (collection, role) = work.clone();
-        let span = tracing::info_span!("work", %collection, job = tracing::field::Empty);
+        // At the highest level, so that the lines of a quieter log still have these fields.
+        let span = tracing::error_span!("work", %collection, job = tracing::field::Empty);
         self.spawn(Purpose::Work(work), &table.clone(), |changes| {
             let assignment = Assignment { replica, session, table, collection, role, changes, shutdown };
             let work = async move {
@@ -263,9 +264,13 @@ impl Scheduler {
     }
 }
 
-fn verdict(id: &JobId, entry: &JobEntry, now: Timestamp) -> (Transaction, Option<icesync_api::JobStatus>) {
+fn verdict(view: &View, id: &JobId, entry: &JobEntry, now: Timestamp) -> (Transaction, Option<icesync_api::JobStatus>) {
     if let Some(error) = entry.job.last_error.as_ref().filter(|_| entry.job.status.is_finished()) {
-        tracing::warn!(job = %id, error, "the job failed");
+        // A job that cannot be read may have no collection, and still has its line.
+        let targets = view.targets(id, &entry.job).map_or(vec![None], |all| all.into_iter().map(Some).collect());
+        for collection in &targets {
+            tracing::warn!(job = %id, collection = collection.as_ref().map(|it| it.as_str()), error, "the job failed");
+        }
     }
     let key = Key::Job(id.clone());
     let write = Transaction::default().if_unchanged(key.clone(), entry.modified).put(key, entry.job.next_value(now));

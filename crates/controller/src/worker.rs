@@ -131,6 +131,7 @@ pub(crate) async fn show_progress<T>(hold: &Hold, carry: &Carry, deferred: Optio
 impl Worker {
     /// Works in rounds until the claim is released. It says whether that was to give way to another replica.
     async fn serve(&mut self) -> Result<bool> {
+        tracing::Span::current().record("job", self.job_label());
         gate::recheck_interrupted(&self.hold, &self.slots()).await;
         while !self.hold.stop.is_cancelled() {
             let written = self.carry.progress().counts.records_written;

@@ -57,7 +57,8 @@ impl Reading {
         let reading =
             Self { table, projection, fields, runtime: Handle::current(), abandoned: CancellationToken::new() };
         let _stop = reading.abandoned.clone().drop_guard();
-        let ended = tokio::task::spawn_blocking(move || work(&reading)).await;
+        let span = tracing::Span::current();
+        let ended = tokio::task::spawn_blocking(move || span.in_scope(|| work(&reading))).await;
         ended.map_err(|error| match error.is_panic() {
             true => Error::damaged(&format!("a file of table `{name}`"), "it made the decoder fail"),
             false => Error::Cancelled,
