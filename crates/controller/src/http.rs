@@ -11,11 +11,12 @@ use axum::{
 };
 use tokio::net::TcpListener;
 
-use crate::replica::Replica;
+use crate::{metrics, page, replica::Replica};
 
 pub(crate) async fn serve(replica: Arc<Replica>, listener: TcpListener) {
     // Liveness does not depend on etcd: restarting every replica would not bring it back.
     let routes = Router::new()
+        .route("/", get(page::show))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics));
@@ -34,7 +35,5 @@ async fn ready(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
 }
 
 async fn metrics(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
-    let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &replica.metrics.registry).expect("a string takes any write");
-    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], metrics::scrape(&replica))
 }

@@ -7,14 +7,18 @@ mod checks;
 mod cleanup;
 mod dependencies;
 mod due;
+mod freshness;
 mod gate;
 mod generations;
 mod hold;
 mod http;
 mod intake;
 mod leader;
+mod lookout;
 mod metrics;
 mod order;
+mod overview;
+mod page;
 mod promotion;
 mod rebuild;
 mod replica;
@@ -27,6 +31,11 @@ mod triage;
 mod trouble;
 mod worker;
 
+pub use freshness::{Freshness, Lag};
 pub use generations::objection;
 pub use order::{is_searchable, resolve, target};
+pub use overview::{
+    CollectionSummary, Health, JobCounts, JobSummary, Overview, RebuildSummary, ReplicaSummary, RetiredSummary, Wait,
+    Work,
+};
 pub use replica::run;

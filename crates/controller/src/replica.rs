@@ -8,7 +8,7 @@ use icesync_store::{Mirror, Session, Store, Transaction};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use crate::{dependencies::Dependencies, http, leader, metrics::Metrics, scheduler::Scheduler};
+use crate::{dependencies::Dependencies, http, leader, lookout::Lookout, metrics::Metrics, scheduler::Scheduler};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// How long a stopping replica waits for writes under way. Its successor rechecks what takes longer.
@@ -22,6 +22,7 @@ pub(crate) struct Replica {
     pub(crate) mirror: Mirror,
     pub(crate) dependencies: Dependencies,
     pub(crate) metrics: Metrics,
+    pub(crate) lookout: Lookout,
 }
 
 /// Runs a replica until `shutdown` is cancelled. It waits out any outage, and fails only on its own config.
@@ -37,6 +38,7 @@ pub async fn run(config: Config, shutdown: CancellationToken) -> Result<()> {
         mirror: Mirror::default(),
         dependencies: Dependencies::default(),
         metrics: Metrics::new(),
+        lookout: Lookout::default(),
     });
     let listen = listener.local_addr().map(|address| address.to_string()).unwrap_or_default();
     tracing::info!(node = replica.node, listen, version = env!("CARGO_PKG_VERSION"), "started");

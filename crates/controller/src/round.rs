@@ -102,7 +102,9 @@ impl Worker {
         if has_new_jobs || self.runs.is_none() {
             match hold.stop.run_until_cancelled(self.advance()).await.transpose()? {
                 Some(true) => {}
-                Some(false) => return hold.commit(Edit::default().release(true)).await.map(|()| Round::Released),
+                Some(false) => {
+                    return hold.commit(Edit::state(&come_to_rest).release(true)).await.map(|()| Round::Released);
+                }
                 None => return Ok(Round::Again),
             }
         }
@@ -276,11 +278,8 @@ impl Worker {
             hold.commit(Edit::default().also(write)).await?;
         }
 
-        let moved = hold.state().live.snapshot != generation.snapshot;
-        let message = match generation.rows_set_aside {
-            0 => String::new(),
-            rows => format!("{rows} rows are set aside"),
-        };
+        // A rollback goes to an old commit, whose age says nothing of how fast it got here.
+        let moved = hold.state().live.committed_at < generation.committed_at;
         let (field_ids, schema_id) = (runs.live.source().recipe.field_ids(), runs.table.schema_id());
         let synced = |state: &mut State| {
             (state.live, state.field_ids, state.schema_id) = (generation.clone(), field_ids.clone(), Some(schema_id));
@@ -288,7 +287,7 @@ impl Worker {
             // The first sync has compared everything too.
             state.verified =
                 verified.clone().or(state.verified.take()).or(Some(Verified { at: Timestamp::now(), drift: 0 }));
-            state.set_condition(Some(ConditionKind::Ready), Reason::Synced, &message, hold.spec_revision());
+            set_ready(state);
         };
         let (counts, seconds) = (self.carry.progress().counts, self.started.elapsed().as_millis() as f64 / 1000.0);
         let reached = |id: &JobId| runs.asked.get(id) == Some(&generation.snapshot);
@@ -312,11 +311,11 @@ impl Worker {
         tracing::info!(
             snapshot = generation.snapshot.map(|id| id.to_string()),
             jobs = self.taken.len(),
-            counts.rows_changed,
-            counts.texts_embedded,
-            counts.records_written,
-            counts.records_deleted,
-            generation.rows_set_aside,
+            rows_changed = counts.rows_changed,
+            texts_embedded = counts.texts_embedded,
+            records_written = counts.records_written,
+            records_deleted = counts.records_deleted,
+            rows_set_aside = generation.rows_set_aside,
             seconds,
             "synced"
         );
@@ -324,6 +323,25 @@ impl Worker {
         self.taken.clear();
         (runs.unrecorded, self.started, self.trouble) = (false, Instant::now(), Trouble::none());
         Ok(())
+    }
+}
+
+fn set_ready(state: &mut State) {
+    let message = match state.live.rows_set_aside {
+        0 => String::new(),
+        1 => "1 row is set aside".into(),
+        rows => format!("{rows} rows are set aside"),
+    };
+    state.set_condition(Some(ConditionKind::Ready), Reason::Synced, &message, state.spec_revision);
+}
+
+/// Ends a `Reconciling` whose cause has gone, such as a job that waited out an outage and then proved wrong.
+fn come_to_rest(state: &mut State) {
+    let Some(condition) = state.condition().filter(|it| it.kind == ConditionKind::Reconciling) else { return };
+    if state.live.synced_at.is_some() && state.live.attempts.is_empty() && state.stalled_at.is_none() {
+        set_ready(state);
+    } else {
+        state.set_condition(None, Reason::Interrupted, "the last run did not finish", condition.observed_revision);
     }
 }
 

@@ -3,11 +3,11 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use icesync_api::{CollectionName, JobId, JobStatus, Key, Result, SnapshotRef, Spec};
-use icesync_lake::Table;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Office;
+use crate::freshness::Subject;
 
 const LOOK_FOR_SPECS: Duration = Duration::from_millis(500);
 /// Through an outage each commit would leave a job. The newest covers the rest, so older ones are withdrawn.
@@ -17,7 +17,7 @@ const BODY: &str = "{\"submitted_by\": \"follow\"}";
 pub(super) async fn run(office: &Office) {
     let mut followers: HashMap<CollectionName, (Arc<Spec>, AbortOnDropHandle<()>)> = HashMap::new();
     loop {
-        {
+        let read = {
             let view = office.replica.mirror.view();
             followers.retain(|name, (spec, _)| view.spec(name) == Some(spec));
             for (name, spec) in
@@ -31,15 +31,17 @@ pub(super) async fn run(office: &Office) {
                     (spec.clone(), AbortOnDropHandle::new(task))
                 });
             }
-        }
+            view.revision
+        };
         sleep(LOOK_FOR_SPECS).await;
+        office.replica.mirror.until(|view| (view.revision != read).then_some(())).await;
     }
 }
 
 async fn follow(office: Office, collection: CollectionName, spec: Arc<Spec>, every: Duration) {
-    let (mut reported, mut seen) = (None, None);
+    let (mut reported, mut tried) = (None, None);
     loop {
-        match poll(&office, &collection, &spec, &mut seen).await {
+        match poll(&office, &collection, &spec, &mut tried).await {
             Ok(()) => reported = None,
             Err(fault) => {
                 office.replica.metrics.fault(fault.reason());
@@ -52,20 +54,24 @@ async fn follow(office: Office, collection: CollectionName, spec: Arc<Spec>, eve
     }
 }
 
-/// `seen` is the table and schema at the last poll. A job that failed is put again only if they have changed since.
+/// `tried` is the table and schema when a job was last put. One that failed is put again only if they are others now.
 async fn poll(
     office: &Office,
     collection: &CollectionName,
     spec: &Spec,
-    seen: &mut Option<(String, i32)>,
+    tried: &mut Option<(String, i32)>,
 ) -> Result<()> {
     let replica = &office.replica;
     // Read first: a state that is newer than the table's head would look like a rollback.
-    let state = replica.mirror.view().state(collection).cloned();
-    let table: Table = replica.engine.table(&spec.table).await?;
+    let (state, subject) = {
+        let view = replica.mirror.view();
+        (view.state(collection).cloned(), Subject::of(&view, collection))
+    };
+    let table = replica.engine.table(&spec.table).await;
+    replica.lookout.seen().record(subject.into_iter().collect(), &table);
+    let table = table?;
     let head = table.lineage(&spec.branch)?.head();
     let shape = (table.uuid(), table.schema_id());
-    let reshaped = seen.replace(shape.clone()).is_some_and(|before| before != shape);
     let is_synced = state.as_ref().is_some_and(|state| {
         (state.live.snapshot, state.live.table_uuid.as_ref(), state.schema_id) == (head, Some(&shape.0), Some(shape.1))
             && state.live.furthest() == head
@@ -78,7 +84,10 @@ async fn poll(
     let (modified, withdrawn) = {
         let view = replica.mirror.view();
         let job = view.jobs.get(&id);
-        let wanted = job.is_none_or(|entry| entry.job.status == JobStatus::Completed || reshaped);
+        let wanted = job.is_none_or(|entry| match entry.job.status {
+            JobStatus::Failed => tried.as_ref() != Some(&shape),
+            status => status.is_finished(),
+        });
         if is_synced || !wanted || view.state(collection) != state.as_ref() && job.is_some() {
             return Ok(());
         }
@@ -92,12 +101,15 @@ async fn poll(
         (job.map(|entry| entry.modified).unwrap_or_default(), oldest.map(|(id, _)| Key::Job((*id).clone())))
     };
     let key = Key::Job(id);
-    office
+    let written = office
         .write(|guard| {
             withdrawn
                 .into_iter()
                 .fold(guard.if_unchanged(key.clone(), modified).put(key, BODY.into()), |all, old| all.delete(old))
         })
         .await;
+    if written {
+        *tried = Some(shape);
+    }
     Ok(())
 }

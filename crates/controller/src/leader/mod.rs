@@ -11,7 +11,7 @@ use icesync_store::{Leadership, Session, Transaction};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use crate::replica::Replica;
+use crate::{lookout, replica::Replica};
 
 /// What a duty works with.
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub(crate) async fn run(replica: Arc<Replica>, session: Session) {
         let _term = Term::begin(&replica);
         tokio::select! {
             () = leadership.lost(&replica.mirror) => tracing::warn!("no longer the leader"),
-            _ = async { tokio::join!(follow::run(&office), prune::run(&office), verify::run(&office), compact(&office)) } => {}
+            _ = async { tokio::join!(follow::run(&office), prune::run(&office), verify::run(&office), compact(&office), lookout::patrol(&replica)) } => {}
         }
     }
 }
@@ -52,13 +52,13 @@ impl Drop for Term<'_> {
 }
 
 impl Office {
-    /// Every duty looks again before long, so a write that fails is only logged.
-    async fn write(&self, write: impl FnOnce(Transaction) -> Transaction) {
-        match self.replica.store.commit(&write(self.leadership.guard())).await {
-            Ok(Some(revision)) => self.replica.mirror.catch_up(revision).await,
-            Ok(None) => {}
-            Err(fault) => tracing::warn!(error = %fault, "a write of the leader failed"),
-        }
+    /// Every duty looks again before long, so a write that fails is only logged. It says whether it was made.
+    async fn write(&self, write: impl FnOnce(Transaction) -> Transaction) -> bool {
+        let written = self.replica.store.commit(&write(self.leadership.guard())).await;
+        let written = written.inspect_err(|fault| tracing::warn!(error = %fault, "a write of the leader failed"));
+        let Ok(Some(revision)) = written else { return false };
+        self.replica.mirror.catch_up(revision).await;
+        true
     }
 }
 
