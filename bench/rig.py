@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import distant_store
 import httpx
 import numpy as np
 import pyarrow as pa
@@ -40,8 +41,13 @@ def cpu_seconds(pid: int) -> float:
 class Rig:
     """icesync, and what the others share with it."""
 
-    def __init__(self, stack: Stack, others: ExitStack) -> None:
+    def __init__(self, stack: Stack, others: ExitStack, on_s3: bool) -> None:
         self.stack, self.others = stack, others
+        catalog = stack.catalog_properties
+        if on_s3:
+            properties, slow_endpoint = distant_store.start(stack)
+            stack.catalog_properties |= properties
+            catalog = stack.catalog_properties | {"s3.endpoint": slow_endpoint}
         embedder_port, self.http_port = free_ports(2)
         self.embedder = f"http://127.0.0.1:{embedder_port}/v1"
         stack.start("embedder", sys.executable, HERE / "embedder.py", str(embedder_port))
@@ -49,6 +55,7 @@ class Rig:
         embedders = {model: hosted | {"model": model} for model in ["instant", "slow"]}
         config = json.loads(stack.config.read_text()) | {
             "embedders": embedders | {"local": {}, "int8": {"precision": "int8"}},
+            "catalog": catalog,
             "listen": f"127.0.0.1:{self.http_port}",
         }
         stack.config.write_text(json.dumps(config))
@@ -117,9 +124,9 @@ class Rig:
 
 
 @contextmanager
-def running_rig() -> Iterator[Rig]:
+def running_rig(on_s3: bool = False) -> Iterator[Rig]:
     with running_stack(Path(os.environ["ICESYNC"])) as stack, ExitStack() as others:
-        yield Rig(stack, others)
+        yield Rig(stack, others, on_s3)
 
 
 class PeerProcess:

@@ -3,13 +3,15 @@
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from statistics import median
 
-import httpx
+import equality_deletes
 import pyarrow as pa
 from corpus import articles, text
-from demo_stack import wait_until
+from pyiceberg.table import Table
 from report import Figure
-from rig import running_rig
+from rig import Rig, running_rig
 
 SIZES = [500, 5000]
 
@@ -33,35 +35,58 @@ def string_keys(start: int, stop: int) -> pa.Table:
     return articles(start, stop).set_column(0, "id", pa.array(keys))
 
 
-SHAPES: dict[str, tuple[Callable[[int, int], pa.Table], dict[str, object]]] = {
-    "Plain": (articles, {}),
-    "Long documents in chunks": (long_documents, {"chunking": {"max_chars": 1000, "format": "markdown"}}),
-    "Template and filter": (articles, {"template": "{{ topic | upper }}: {{ body }}", "filter": "topic NOT LIKE 'g%'"}),
-    "200 further columns": (wide, {}),
-    "Random string keys": (string_keys, {}),
+@dataclass(frozen=True)
+class Shape:
+    rows: Callable[[int, int], pa.Table] = articles
+    spec: dict[str, object] = field(default_factory=dict)
+    on_s3: bool = False
+    commit: Callable[[Table, pa.Table], None] = Table.append
+    # Commits of 10 rows that are made before the backfill.
+    history: int = 0
+
+
+SHAPES = {
+    "Plain": Shape(),
+    "Long documents in chunks": Shape(long_documents, {"chunking": {"max_chars": 1000, "format": "markdown"}}),
+    "Template and filter": Shape(spec={"template": "{{ topic | upper }}: {{ body }}", "filter": "topic NOT LIKE 'g%'"}),
+    "200 further columns": Shape(wide),
+    "Random string keys": Shape(string_keys),
+    "Merge-on-read, after 50 upserts": Shape(commit=equality_deletes.upsert, history=50),
+    "S3 with 30 ms of latency": Shape(on_s3=True),
 }
 
 
 def shapes() -> Iterator[Figure]:
-    for shape, (rows, fields) in SHAPES.items():
+    for name, shape in SHAPES.items():
         for size in SIZES:
-            with running_rig() as rig:
-                table = rig.table("articles", rows(0, size))
-                rig.specify(table, "articles", "instant", **fields)
-                plan = rig.command("plan", "articles")
-                backfill, result = rig.sync(table, "articles")
-                table.overwrite(rows(0, size))
-                rewrite = rig.sync(table, "articles")[0]
-                table.append(rows(size, size + 10))
-                append = rig.sync(table, "articles")[0]
+            with running_rig(shape.on_s3) as rig:
+                yield measure(rig, name, shape, size)
 
-                rig.stop()
-                table.append(rows(size + 25, size + 35))
-                started = time.perf_counter()
-                rig.stack.start("replica", rig.stack.binary, "controller", "--config", rig.stack.config)
-                rig.sync(table, "articles")
-                cold = time.perf_counter() - started
-                wait_until("readiness", lambda: httpx.get(f"http://127.0.0.1:{rig.http_port}/readyz").is_success)
-                times = {"backfill": backfill, "rewrite": rewrite, "append": append, "start and append": cold}
-                times |= {"plan": plan, "verify": rig.command("verify", "articles")}
-                yield Figure(f"{shape}, {result['records_written']:,} records", times)
+
+def measure(rig: Rig, name: str, shape: Shape, size: int) -> Figure:
+    table = rig.table("articles", shape.rows(0, size))
+    for first in range(0, 10 * shape.history, 10):
+        shape.commit(table, shape.rows(first, first + 10))
+    rig.specify(table, "articles", "instant", **shape.spec)
+    times = {"plan": rig.command("plan", "articles")}
+    times["backfill"], result = rig.sync(table, "articles")
+
+    commits = []
+    for first in range(size, size + 125, 25):
+        shape.commit(table, shape.rows(first, first + 10))
+        commits.append(rig.sync(table, "articles")[0])
+    times["commit"] = median(commits)
+
+    rig.stop()
+    shape.commit(table, shape.rows(size + 125, size + 135))
+    started = time.perf_counter()
+    rig.stack.start("replica", rig.stack.binary, "controller", "--config", rig.stack.config)
+    rig.sync(table, "articles")
+    times["start and commit"] = time.perf_counter() - started
+    times["verify"] = rig.command("verify", "articles")
+
+    # pyiceberg cannot rewrite a table that has equality deletes.
+    if not shape.history:
+        table.overwrite(table.scan().to_arrow())
+        times["rewrite"] = rig.sync(table, "articles")[0]
+    return Figure(f"{name}, {result['records_written']:,} records", times)

@@ -16,6 +16,7 @@ mod ticket;
 mod tokens;
 
 pub use embedder::{Embedder, Embedders};
+pub use profile::no_embedding_function;
 pub use ticket::{Refusal, Ticket};
 
 fn invalid_config(message: impl Into<String>) -> icesync_api::Fault {

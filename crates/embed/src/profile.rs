@@ -23,10 +23,18 @@ pub struct Profile {
 
 impl Profile {
     pub fn embedding_function(&self) -> Value {
-        let unknown = || (NO_CLIENT_FUNCTION, json!({"model": self.identity}));
-        let (name, config) = self.client_function.clone().unwrap_or_else(unknown);
-        json!({"type": "known", "name": name, "config": config})
+        let known = |(name, config): &(&str, Value)| function(name, config);
+        self.client_function.as_ref().map_or_else(|| no_embedding_function(&self.identity), known)
     }
+}
+
+/// What a collection names if no function of Chroma's clients gives the vectors of its `model`.
+pub fn no_embedding_function(model: &str) -> Value {
+    function(NO_CLIENT_FUNCTION, &json!({"model": model}))
+}
+
+fn function(name: &str, config: &Value) -> Value {
+    json!({"type": "known", "name": name, "config": config})
 }
 
 /// Identities are stored with collections: a change to this format makes every model look new.

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use icesync_api::{Config, Fault, Hash, Model, Reason, Result, Spec};
 use icesync_chroma::Chroma;
-use icesync_embed::{Embedder, Embedders};
+use icesync_embed::{Embedder, Embedders, no_embedding_function};
 use icesync_lake::{Catalog, Table};
 use icesync_records::{Recipe, Window};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use crate::{Site, audit::Audit};
@@ -129,9 +129,8 @@ impl Engine {
 }
 
 impl Source {
-    /// Chroma's clients silently use MiniLM where a collection names no function, and fail on one they do not know.
     pub(crate) fn embedding_function(&self) -> Value {
-        let unknown = || json!({"type": "known", "name": "icesync_unknown_model_pass_query_embeddings", "config": {}});
+        let unknown = || no_embedding_function(&self.model.identity);
         self.embedder.as_ref().map_or_else(unknown, Embedder::embedding_function)
     }
 }
