@@ -184,3 +184,23 @@ async fn a_kill_at_any_step_of_a_rollback_ends_with_the_old_collection_live() {
 async fn a_kill_at_any_step_of_a_cancellation_leaves_only_the_live_collection() {
     Change::Cancellation.survives_every_crash(&["drop"]).await;
 }
+
+#[tokio::test]
+async fn the_successor_of_a_killed_builder_embeds_only_what_is_missing() {
+    let mut world = World::new().await;
+    world.configure(json!({"etcd": {"lease_ttl": "3s"}, "embedders": {"other": {"batch_size": 10, "concurrency": 1}}}));
+    let scene = Scene::on(world, 50).await;
+    let stuck = scene.embedder.on(asks_for(NEW)).skip(2).times(1).hold();
+    let written = scene.proxy.on(Request::writes_vectors).times(1).hold_reply();
+    scene.edit(json!({"embedder": "other"})).await;
+    tokio::join!(stuck.hit(), written.hit());
+    scene.leader().await.kill();
+    let kept = scene.database.records(&name_of(&scene.state(NAME).await["rebuild"])).await;
+    assert!((1..=20).contains(&kept.len()));
+    scene.embedder.take_texts();
+
+    scene.replica().await;
+    scene.live_is(NEW).await;
+    scene.assert_equal(NAME, NEW).await;
+    assert_eq!(scene.embedder.texts().len(), 50 - kept.len());
+}

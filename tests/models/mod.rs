@@ -1,7 +1,9 @@
 //! Changing a collection's model: rebuild, switch, rollback and clean-up.
 
 mod canaries;
+mod commands;
 mod crashes;
+mod measure;
 mod promotion;
 mod readers;
 mod rebuilds;

@@ -11,23 +11,23 @@ use tokio::time::sleep;
 
 use super::*;
 
-const ROWS: i64 = 200;
+pub(super) const ROWS: i64 = 200;
 
 /// A client that knows only the collection's name.
-struct Reader {
+pub(super) struct Reader {
     client: reqwest::Client,
     collections: String,
 }
 
 impl Reader {
-    fn new(world: &World) -> Self {
+    pub(super) fn new(world: &World) -> Self {
         let (chroma, database) = (world.chroma.url(), &world.database.name);
         let collections = format!("{chroma}/api/v2/tenants/default_tenant/databases/{database}/collections");
         Self { client: reqwest::Client::builder().no_proxy().build().unwrap(), collections }
     }
 
     /// `None` while the name does not resolve.
-    async fn look_up(&self) -> Option<Value> {
+    pub(super) async fn look_up(&self) -> Option<Value> {
         let reply = self.client.get(format!("{}/{NAME}", self.collections)).send().await.unwrap();
         if reply.status() == 404 { None } else { Some(reply.error_for_status().unwrap().json().await.unwrap()) }
     }
@@ -72,7 +72,7 @@ impl Reader {
 
 /// Each commit deletes the lowest id and adds the next one.
 #[derive(Clone)]
-struct Promises {
+pub(super) struct Promises {
     /// By jobs that are completed.
     last_added: i64,
     last_deleted: i64,
@@ -81,7 +81,7 @@ struct Promises {
 }
 
 impl Promises {
-    fn new() -> Mutex<Self> {
+    pub(super) fn new() -> Mutex<Self> {
         Mutex::new(Self { last_added: ROWS, last_deleted: 0, last_doomed: 0 })
     }
 }
@@ -95,7 +95,7 @@ impl Scene {
     }
 
     /// Migrates, then goes back and forth by rollbacks. Commits follow each other all the while.
-    async fn switch_under_commits(&mut self, switches: usize, promises: &Mutex<Promises>) {
+    pub(super) async fn switch_under_commits(&mut self, switches: usize, promises: &Mutex<Promises>) {
         for (switch, model) in [NEW, OLD].into_iter().cycle().take(switches).enumerate() {
             self.turn_over_a_row(promises).await;
             match switch {
@@ -136,36 +136,6 @@ async fn a_reader_never_sees_two_models_a_partly_built_collection_or_a_deleted_r
     assert_eq!(seen, [OLD, NEW, OLD]);
     scene.assert_equal(NAME, OLD).await;
     scene.assert_no_strays().await;
-}
-
-#[tokio::test]
-#[ignore = "a measurement: run `make bench-switch`"]
-async fn measure_the_gap_in_which_the_name_does_not_resolve() {
-    const SWITCHES: usize = 50;
-    let mut world = World::new().await;
-    world.configure(json!({"chroma": {"url": world.chroma.url()}}));
-    let mut scene = Scene::on(world, ROWS).await;
-    let (reader, promises, mut gaps) = (Reader::new(&scene), Promises::new(), Vec::new());
-
-    // From sending the last look-up that gave one collection to the answer that gave the next: an upper bound.
-    let watch = async {
-        let mut last: Option<(Value, Instant)> = None;
-        loop {
-            let sent = Instant::now();
-            if let Some(mut collection) = reader.look_up().await {
-                let earlier = last.replace((collection["id"].clone(), sent));
-                gaps.extend(earlier.filter(|(id, _)| *id != collection["id"].take()).map(|(_, at)| at.elapsed()));
-            }
-        }
-    };
-    tokio::select! {
-        () = watch => {}
-        () = scene.switch_under_commits(SWITCHES, &promises) => {}
-    }
-    assert_eq!(gaps.len(), SWITCHES);
-    gaps.sort();
-    let [least, median, p90, most] = [0, SWITCHES / 2, SWITCHES * 9 / 10, SWITCHES - 1].map(|rank| gaps[rank]);
-    println!("gap in {SWITCHES} switches: least {least:.1?}, median {median:.1?}, p90 {p90:.1?}, most {most:.1?}");
 }
 
 #[tokio::test]

@@ -167,3 +167,20 @@ async fn a_repair_drops_an_old_collection_that_the_state_has_lost() {
     assert_eq!(scene.database.collection_names().await, [NAME]);
     scene.assert_equal(NAME, NEW).await;
 }
+
+#[tokio::test]
+async fn going_back_by_an_edit_embeds_again_if_the_old_collection_is_gone() {
+    let scene = Scene::new().await;
+    let retired = scene.migrate().await;
+    let id = scene.id_of(&retired).await;
+    let is_copying =
+        move |request: &Request| id == request.collection().unwrap_or_default() && request.contains("embeddings");
+    let copying = scene.proxy.on(is_copying).hold();
+    scene.edit(json!({"embedder": null})).await;
+    copying.hit().await;
+    scene.database.drop_collection(&retired).await;
+    copying.lift();
+    scene.live_is(OLD).await;
+    scene.assert_equal(NAME, OLD).await;
+    assert_eq!(scene.embedder.texts().len(), 5);
+}

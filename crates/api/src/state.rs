@@ -204,6 +204,14 @@ impl State {
         if self.live.table_uuid.as_deref() == Some(table_uuid) { self.field_ids.clone() } else { BTreeMap::new() }
     }
 
+    /// The id of the live or else the retired collection, if its vectors were made by the same embedder as `model`'s
+    /// are, and so can be copied.
+    pub fn donor(&self, model: &Model) -> Option<&String> {
+        let has_them = |other: &Model| other.identity == model.identity && other.vector.is_none();
+        let mut all = [&self.live].into_iter().chain(self.retired.as_ref().map(|retired| &retired.generation));
+        all.find(|it| model.vector.is_none() && it.model.as_ref().is_some_and(has_them))?.collection_id.as_ref()
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.condition().is_some_and(|condition| condition.kind == ConditionKind::Stalled)
     }

@@ -10,7 +10,7 @@ use crate::{
     gate::ClaimGate,
     hold::{Edit, Hold},
     order,
-    slot::{Slot, donor},
+    slot::Slot,
     triage::no_inference,
 };
 
@@ -103,6 +103,7 @@ pub(crate) async fn open(hold: &Arc<Hold>, slot: Slot, table: &Table, carry: Arc
         Slot::Rebuild | Slot::Retired => Ledger::new(BTreeMap::new(), generation.rows_set_aside, 0),
     };
     let gate = Arc::new(ClaimGate { hold: hold.clone(), slot });
-    let donor = donor(slot, &state, &source.model.identity).map(|id| engine.chroma.collection(id));
+    let is_another = |id: &&String| slot != Slot::Live && generation.collection_id.as_ref() != Some(id);
+    let donor = state.donor(&source.model).filter(is_another).map(|id| engine.chroma.collection(id));
     Ok(Run::new(engine, name, site, source, table, gate, carry).with_ledger(ledger).with_donor(donor))
 }

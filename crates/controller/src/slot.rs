@@ -1,6 +1,6 @@
 //! The up to three Chroma collections behind one name.
 
-use icesync_api::{CollectionName, Generation, Hash, Model, State};
+use icesync_api::{CollectionName, Generation, Hash, State};
 
 /// What is added to a name for the collections that do not have it.
 const INFIX: &str = ".icesync-";
@@ -58,14 +58,6 @@ impl Slot {
 /// Whether a standby holds exactly the snapshot that the live collection has, or is on its way to.
 pub(crate) fn is_level(standby: &Generation, state: &State) -> bool {
     standby.synced_at.is_some() && standby.attempts.is_empty() && standby.snapshot == state.live.furthest()
-}
-
-/// The id of another collection behind the name that has vectors of the model with this identity.
-pub(crate) fn donor<'a>(slot: Slot, state: &'a State, identity: &str) -> Option<&'a String> {
-    let retired = state.retired.as_ref().filter(|_| slot == Slot::Rebuild).map(|retired| &retired.generation);
-    let mut others = (slot != Slot::Live).then_some(&state.live).into_iter().chain(retired);
-    let has_them = |model: &Model| model.identity == identity && model.vector.is_none();
-    others.find(|it| it.model.as_ref().is_some_and(has_them))?.collection_id.as_ref()
 }
 
 /// The start of the names of a collection's standbys. No two collections share it, however long their names.

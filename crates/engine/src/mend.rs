@@ -272,9 +272,13 @@ async fn copy_vectors(
     let Some(collection) = collection.filter(|_| !ids.is_empty()) else { return Ok(()) };
     ids.sort_unstable();
     ids.dedup();
-    let found = collection.get(&ids, Include::Everything).await?.into_iter();
+    let found = match collection.get(&ids, Include::Everything).await {
+        // A donor may be dropped at any time.
+        Err(icesync_chroma::Error::NotFound(_)) => Vec::new(),
+        found => found?,
+    };
     let vectors: HashMap<Hash, Arc<[f32]>> =
-        found.filter_map(|stored| Some((hash_of(&stored)?, stored.vector?.into()))).collect();
+        found.into_iter().filter_map(|stored| Some((hash_of(&stored)?, stored.vector?.into()))).collect();
     for change in changes.iter_mut().filter(|change| id_of(change).is_some()) {
         match change.hash.and_then(|hash| vectors.get(&hash)) {
             Some(vector) => (change.origin, change.record.vector) = (Origin::Settled, vector.clone()),

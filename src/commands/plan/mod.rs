@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Context as _, Result};
 use estimate::{Tally, Time};
-use icesync_api::{CollectionName, Fault, Generation, Model, SnapshotId, Spec, SpecFile, State};
+use icesync_api::{CollectionName, Fault, Generation, Model, SnapshotId, Spec, SpecFile};
 use icesync_chroma::Include;
 use icesync_engine::{Engine, Finding, Site};
 use icesync_store::View;
@@ -139,8 +139,8 @@ impl Planner<'_> {
         let (bar, Subject { spec, state, site, source, .. }) = (Bar::new("opening the table"), subject);
         let snapshot = subject.resolve(self.snapshot.as_deref().unwrap_or(&spec.branch))?;
         let mut survey = subject.survey(snapshot, Include::Metadata).await?;
-        let donor = donor(state, &source.model)
-            .filter(|_| generation == Part::Rebuild && site.generation().synced_at.is_none());
+        let donor =
+            state.donor(&source.model).filter(|_| generation == Part::Rebuild && site.generation().synced_at.is_none());
         if let Some(id) = donor {
             survey = survey.against(self.engine.chroma.collection(id));
         }
@@ -175,12 +175,6 @@ impl Planner<'_> {
             tally,
         })
     }
-}
-
-/// The collection from which a rebuild copies its vectors, since it has the same model.
-fn donor<'a>(state: &'a State, model: &Model) -> Option<&'a String> {
-    let mut others = [&state.live].into_iter().chain(state.retired.as_ref().map(|retired| &retired.generation));
-    others.find(|it| it.model.as_ref().is_some_and(|other| other.identity == model.identity))?.collection_id.as_ref()
 }
 
 impl Plan {
