@@ -23,7 +23,7 @@ image: dist
 
 test-deploy: $(BUILD_TESTED) tools
 	@scripts/tool helm kube-apiserver kube-controller-manager kube-scheduler
-	@scripts/tool prometheus promtool docker-compose
+	@scripts/tool prometheus promtool docker-compose debootstrap
 	ICESYNC=$(TESTED) $(TOOLS)/venv/bin/python $(PYTEST) deploy/tests --ignore deploy/tests/test_install.py
 
 # `cargo install --git` sees only what is committed.

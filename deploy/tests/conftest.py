@@ -16,7 +16,10 @@ DEBIAN = f"icesync-test-debian:{SUITE}"
 
 def bootstrap_debian(root):
     packages = "--include=ca-certificates,etcd-server,python3"
-    subprocess.run(["debootstrap", "--variant=minbase", packages, SUITE, root], check=True)
+    # A copy that scripts/tool has unpacked must be told where its scripts are.
+    unpacked = DEPLOY.parent / ".tools/debian/debootstrap/usr/share/debootstrap"
+    environment = os.environ | ({"DEBOOTSTRAP_DIR": str(unpacked)} if unpacked.exists() else {})
+    subprocess.run(["debootstrap", "--variant=minbase", packages, SUITE, root], env=environment, check=True)
     with subprocess.Popen(["tar", "-c", "--exclude=*.deb", "-C", root, "."], stdout=subprocess.PIPE) as tar:
         docker("import", "--change=ENV PATH=/usr/sbin:/usr/bin", "-", DEBIAN, stdin=tar.stdout)
     shutil.rmtree(root)
