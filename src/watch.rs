@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use icesync_api::{CollectionName, ConditionKind, Interval, Phase, Reason, Revision, Role};
+use icesync_api::{Action, CollectionName, ConditionKind, Interval, Phase, Reason, Revision, Role};
 use icesync_store::{Mirror, Store, View};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
@@ -106,7 +106,16 @@ pub fn obstacle(view: &View, collection: &CollectionName) -> Option<String> {
         .state(collection)
         .and_then(|state| state.condition())
         .filter(|condition| condition.kind == ConditionKind::Reconciling && condition.reason != Reason::Syncing);
-    held_up.map(|condition| condition.message.clone()).or_else(|| {
+    // A switch waits until the other collection has caught up.
+    let lagging = || {
+        let state = view.state(collection)?;
+        view.requests_of(collection).find_map(|(.., request)| match request.action {
+            Action::Promote => state.rebuild.as_ref()?.message.clone(),
+            Action::Rollback => state.retired.as_ref()?.message.clone(),
+            _ => None,
+        })
+    };
+    held_up.map(|condition| condition.message.clone()).or_else(lagging).or_else(|| {
         let mut open = jobs_for(view, collection).into_iter().filter(|(_, entry)| is_open_for(&entry.job, collection));
         open.find_map(|(_, entry)| entry.job.last_error.clone())
     })

@@ -1,6 +1,7 @@
 //! End-to-end tests. They run the real binary, and look at etcd and Chroma through clients of their own.
 
 mod bad_input;
+mod cli;
 mod fixtures;
 mod history;
 mod inference;

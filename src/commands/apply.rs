@@ -33,6 +33,8 @@ pub struct Args {
 struct Applied {
     collection: CollectionName,
     spec: &'static str,
+    /// The fields in which the spec differs from the one that it replaced.
+    changed_fields: Vec<String>,
     #[serde(flatten)]
     job: Submitted,
 }
@@ -41,16 +43,18 @@ pub async fn run(context: &Context, args: Args) -> Result<Exit> {
     let specs = read_specs(&[args.files, args.file].concat())?;
     let mut applied = Vec::new();
     for SpecFile { collection, spec } in specs {
-        let (change, job) = apply(&context.store, &collection, &spec).await.with_context(|| match applied.len() {
+        let one = apply(&context.store, &collection, &spec).await.with_context(|| match applied.len() {
             0 => format!("cannot apply `{collection}`"),
             done => format!("cannot apply `{collection}`, after applying the {done} before it"),
         })?;
-        applied.push(Applied { collection, spec: change, job });
+        applied.push(one);
     }
     let exit = submit::follow(context, applied.iter_mut().map(|it| &mut it.job).collect(), &args.waiting).await?;
     context.output.show(&applied, |applied, page| {
-        for Applied { collection, spec, job } in applied {
-            page.line(format!("{collection}: spec {spec}"));
+        for Applied { collection, spec, changed_fields, job } in applied {
+            let fields =
+                if changed_fields.is_empty() { String::new() } else { format!(" in {}", changed_fields.join(", ")) };
+            page.line(format!("{collection}: spec {spec}{fields}"));
             job.describe(page);
         }
     })?;
@@ -80,7 +84,7 @@ fn read(file: &Path) -> Result<Vec<u8>> {
 }
 
 /// An unchanged spec is not written, since that would cancel the run in progress.
-async fn apply(store: &Store, collection: &CollectionName, spec: &Spec) -> Result<(&'static str, Submitted)> {
+async fn apply(store: &Store, collection: &CollectionName, spec: &Spec) -> Result<Applied> {
     let key = Key::Spec(collection.clone());
     let entry = store.get(&key).await?;
     let stored = entry.as_ref().and_then(|entry| Spec::read(&entry.value).ok());
@@ -95,8 +99,16 @@ async fn apply(store: &Store, collection: &CollectionName, spec: &Spec) -> Resul
     let Some(revision) = store.commit(&write).await? else {
         bail!("its spec changed meanwhile; look at it, and apply again");
     };
-    if stored.is_some_and(|stored| stored.suspend && !spec.suspend) {
+    if stored.as_ref().is_some_and(|stored| stored.suspend && !spec.suspend) {
         note(&format!("note: `{collection}` was suspended, and this resumes it"));
     }
-    Ok((change, Submitted::new(job, revision)))
+    let changed_fields = stored.map(|stored| differing_fields(&stored, spec)).unwrap_or_default();
+    Ok(Applied { collection: collection.clone(), spec: change, changed_fields, job: Submitted::new(job, revision) })
+}
+
+fn differing_fields(old: &Spec, new: &Spec) -> Vec<String> {
+    let [old, new] = [old, new].map(|spec| serde_json::json!(spec));
+    let names: BTreeSet<_> =
+        [&old, &new].into_iter().filter_map(|it| it.as_object()).flat_map(|it| it.keys()).collect();
+    names.into_iter().filter(|name| old[name] != new[name]).cloned().collect()
 }

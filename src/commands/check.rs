@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, anyhow};
 use futures::{TryStreamExt, future::join_all};
-use icesync_api::{Config, Key, RowId, Spec};
+use icesync_api::{Config, Fault, Key, RowId, Spec};
 use icesync_chroma::Chroma;
 use icesync_embed::Embedders;
 use icesync_lake::{Catalog, Kind, Projection, Selection};
@@ -52,7 +52,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Exit> {
         (Checked::new("etcd", said), lake(config, tables).await)
     };
     let chroma = async {
-        Chroma::new(&config.chroma)?.check().await?;
+        Chroma::new(&config.chroma)?.check().await.map_err(|error| with_cure(error.into(), "chroma.url"))?;
         Ok(format!("the database `{}` answers", config.chroma.database))
     };
     let embedded = config
@@ -77,14 +77,17 @@ impl Checked {
     }
 }
 
+/// Other faults name their own cure. An outage does not, since a replica waits it out.
+fn with_cure(fault: Fault, setting: &str) -> anyhow::Error {
+    match fault {
+        Fault::Outage { .. } => anyhow!("{fault}; check `{setting}`, and that the server runs"),
+        fault => fault.into(),
+    }
+}
+
 async fn etcd(context: &Context) -> Result<View> {
     let store = &context.store;
-    let view = store.view().await.map_err(|fault| match fault {
-        icesync_api::Fault::Outage { .. } => {
-            anyhow!("{fault}; check `etcd.endpoints`, or start one with `icesync dev`")
-        }
-        fault => fault.into(),
-    })?;
+    let view = store.view().await.map_err(|fault| with_cure(fault, "etcd.endpoints"))?;
     // Replicas pay no heed to dead letters, and the lease takes the key away whatever becomes of this process.
     let key = Key::DeadLetter("icesync-check".parse().map_err(anyhow::Error::msg)?, RowId::from_stored("probe"));
     let session = Session::open(store, context.config.etcd.lease_ttl.0).await.context("can read, but not write")?;
@@ -104,7 +107,10 @@ fn tables(view: &View, config: &Config) -> Vec<(String, String)> {
 async fn lake(config: &Config, tables: Vec<(String, String)>) -> Vec<Checked> {
     let connect = async {
         let catalog = Catalog::new(&config.catalog)?;
-        timeout(PATIENCE, catalog.check()).await.context("the catalog does not answer; check `catalog.uri`")??;
+        timeout(PATIENCE, catalog.check())
+            .await
+            .context("the catalog does not answer; check `catalog.uri`")?
+            .map_err(|fault| with_cure(fault, "catalog.uri"))?;
         Ok(catalog)
     };
     let catalog = match connect.await {
@@ -148,6 +154,7 @@ async fn read(catalog: &Catalog, name: &str, branch: &str) -> Result<String> {
 async fn embed(embedders: &Embedders, name: &str) -> Result<String> {
     let embedder = embedders.get(name).await?;
     let silent = || format!("no vector within a minute; check `embedders.{name}.url` and the server's limits");
-    let vector = timeout(PATIENCE, embedder.embed_query("icesync probe")).await.with_context(silent)??;
+    let vector = timeout(PATIENCE, embedder.embed_query("icesync probe")).await.with_context(silent)?;
+    let vector = vector.map_err(|fault| with_cure(fault, &format!("embedders.{name}.url")))?;
     Ok(format!("{}: {} dimensions, a window of {} tokens", embedder.identity(), vector.len(), embedder.window()))
 }

@@ -22,7 +22,12 @@ enum Document {
 pub fn run(args: Args) -> Result<Exit> {
     print_json(&match args.document {
         Document::Job => schema_for!(Job).to_value(),
-        Document::Config => schema_for!(Config).to_value(),
+        Document::Config => {
+            let mut schema = schema_for!(Config).to_value();
+            // In a file, a property may be nested, or be a number or a boolean.
+            schema["$defs"]["CatalogConfig"]["additionalProperties"] = true.into();
+            schema
+        }
         Document::Spec => {
             let mut schema = schema_for!(Spec).to_value();
             let description = "The Chroma collection. A file for `icesync apply` needs it; in etcd the key names it.";

@@ -12,6 +12,8 @@ use icesync_embed::Embedder;
 use icesync_engine::Finding;
 use serde::Serialize;
 
+use crate::output::span;
+
 /// What a single Chroma node takes to create, replace, update and delete a record of 384 dimensions.
 const WRITE_SECONDS: [f64; 4] = [0.0014, 0.0055, 0.0002, 0.0005];
 /// How many texts a local model is timed on.
@@ -46,7 +48,7 @@ pub struct SetAside {
 
 #[derive(Serialize)]
 pub struct Time {
-    pub seconds: f64,
+    seconds: f64,
     /// The slowest step. The steps overlap, so it sets the time.
     bound_by: Bound,
     /// A hosted model is not timed, since that would be paid for.
@@ -138,11 +140,16 @@ impl Tally {
 
 impl Time {
     pub fn describe(&self) -> String {
+        if self.seconds == 0.0 {
+            return "none; there is nothing to do".into();
+        }
+
         let bound = match self.bound_by {
             Bound::Model => "by the model's speed on this machine",
             Bound::RateLimit => "by the embedder's rate limits",
             Bound::Chroma => "by the usual speed of Chroma's writes",
         };
-        format!("{bound}{}", if self.is_model_timed { "" } else { "; longer if the hosted model is slower" })
+        let caveat = if self.is_model_timed { "" } else { "; longer if the hosted model is slower" };
+        format!("about {}, {bound}{caveat}", span(self.seconds.ceil()))
     }
 }

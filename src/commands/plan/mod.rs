@@ -17,7 +17,7 @@ use crate::{
     Exit,
     context::{Context, spec_of, state_of},
     drift::is_refused,
-    output::{Page, counted, note, or_dash, span},
+    output::{Page, counted, note, or_dash},
     progress::Bar,
     subject::Subject,
 };
@@ -215,7 +215,7 @@ impl Plan {
                     format!("{}, {about}{}", counted(tally.texts_to_embed, "text"), counted(tally.tokens, "token")),
                 ),
                 ("Price", price),
-                ("Time", format!("about {}, {}", span(self.time.seconds.ceil()), self.time.describe())),
+                ("Time", self.time.describe()),
             ]),
         );
     }
