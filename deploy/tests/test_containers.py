@@ -100,7 +100,7 @@ def test_jobs_complete_through_a_rolling_restart_and_a_lost_node(images, stack, 
         """Adds rows enough to keep a replica busy, and deletes one. Returns that replica's name."""
         first = 1000 * (len(jobs) + 1)
         added = [
-            (key, "filler", f"Note {key} tells of parcels, refunds and invoices. " * 6)
+            (key, "filler", " ".join([f"Note {key} tells of parcels, refunds and invoices."] * 6))
             for key in range(first, first + 150)
         ]
         jobs.append(articles.commit(added, deleted=[len(jobs) + 1]))
@@ -121,6 +121,8 @@ def test_jobs_complete_through_a_rolling_restart_and_a_lost_node(images, stack, 
         old.remove(leaving)
         docker("stop", leaving)
         assert inspect(leaving)["State"]["ExitCode"] == 0
+        log = docker("logs", leaving, stderr=subprocess.STDOUT).splitlines()
+        assert [json.loads(line) for line in log][-1]["message"] == "stopped"
         assert not any(member.startswith(leaving) for member in members(stack))
     finish_jobs()
 
