@@ -134,6 +134,8 @@ pub(crate) fn owner_of(stored: &Stored) -> Option<RowId> {
 pub(crate) struct Seen {
     hasher: RandomState,
     ids: Vec<u64>,
+    /// Whether other passes have had a turn since this one began, and so may have added or deleted records.
+    pub(crate) is_dated: bool,
 }
 
 /// What Chroma holds beyond that.
@@ -157,7 +159,7 @@ impl Seen {
         let mut others = Vec::new();
         self.ids.sort_unstable();
         self.ids.dedup();
-        if collection.count().await? != self.ids.len() {
+        if self.is_dated || collection.count().await? != self.ids.len() {
             let unseen = |id: &String| self.ids.binary_search(&self.hasher.hash_one(id.as_str())).is_err();
             collection.visit_ids(|id| others.extend(Some(id).filter(unseen))).await?;
         }

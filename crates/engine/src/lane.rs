@@ -99,6 +99,7 @@ impl Lane {
                 self.walk(mender, &mut pass, Phase::Comparing, interrupt).await?;
             }
             if !pass.is_done() {
+                pass.seen.is_dated |= pass.rows_done > 0;
                 self.sweeps.push(pass);
                 break;
             }
@@ -154,10 +155,11 @@ impl Lane {
 
     async fn remove_strays(&mut self, mender: &Mender, pass: Pass) -> Result<()> {
         let Some(collection) = mender.writer.site.lock().await.collection() else { return Ok(()) };
+        let is_whole = pass.overtaken.is_empty() && !pass.seen.is_dated;
         let strays = pass.seen.strays(&collection).await?;
-        // Too many rows to list. If the pass was not overtaken, it has itself shown that none of the records is wanted.
+        // Too many rows to list. If nothing came between, the pass has itself shown that none of the records is wanted.
         let (rows, orphans) = match strays.rows.count() {
-            None if pass.overtaken.is_empty() => (Selection::default(), strays.ids),
+            None if is_whole => (Selection::default(), strays.ids),
             _ => (strays.rows, strays.orphans),
         };
         for ids in orphans.chunks(10_000) {
