@@ -1,23 +1,14 @@
 //! One reconcile, which can move on to later snapshots while it is under way.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
 
 use icesync_api::{Attempt, Counts, DeadLetter, Fault, Generation, Result, RowId, SnapshotId};
 use icesync_chroma::{Collection, Include};
 use icesync_lake::{Changes, Fresh, Selection, Table};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::Instant,
-};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Carry, Engine, Gate, Ledger, Site, Source, lane::Lane, mend::Mender, writer::Writer};
-
-/// Chroma cannot be stopped, restored and started again in less, unnoticed.
-const CONFIRM_AFTER: Duration = Duration::from_secs(1);
 
 /// Rows to compare although no snapshot has changed them.
 pub enum Check {
@@ -43,7 +34,6 @@ pub struct Run {
     /// Whether `sync` may write any row, rather than those changed since the synced snapshot.
     is_full: bool,
     turn: Option<OwnedSemaphorePermit>,
-    confirmed: Instant,
 }
 
 impl Run {
@@ -74,15 +64,7 @@ impl Run {
             site: site.into(),
         };
         let mender = Mender { writer, ledger: Mutex::default(), fresh: Fresh::default(), donor: None };
-        Self {
-            mender,
-            sync: Lane::new(),
-            check: Lane::new(),
-            is_new: true,
-            is_full: false,
-            turn: None,
-            confirmed: Instant::now(),
-        }
+        Self { mender, sync: Lane::new(), check: Lane::new(), is_new: true, is_full: false, turn: None }
     }
 
     pub fn with_ledger(mut self, ledger: Ledger) -> Self {
@@ -116,7 +98,7 @@ impl Run {
 
     /// Heads for `snapshot`, on behalf of `job`. It writes nothing, and may be dropped along with the run.
     pub async fn advance(&mut self, table: &Table, snapshot: Option<SnapshotId>, job: &str) -> Result<()> {
-        self.confirm().await?;
+        self.mender.writer.site.get_mut().confirm().await?;
         self.mender.writer.table = table.clone();
         let Changes { keys, fresh } = match std::mem::take(&mut self.is_new) {
             true => self.first_changes(snapshot).await?,
@@ -267,7 +249,6 @@ impl Run {
     /// Stamps a synced collection, and gives what to store: the dead letters that changed, and then the generation.
     pub async fn finish(&mut self) -> Result<(Vec<(RowId, Option<DeadLetter>)>, Generation)> {
         assert!(self.is_synced(), "a run is finished only once it is synced");
-        self.confirm().await?;
         let letters = self.mender.ledger().take_changes();
         // Letters are stored before the generation, so a crash between the two must leave their rows in doubt.
         if !letters.is_empty() {
@@ -284,14 +265,6 @@ impl Run {
             letters,
             Generation { rows_set_aside: ledger.rows_set_aside(), rows_unlisted: ledger.rows_unlisted(), ..generation },
         ))
-    }
-
-    async fn confirm(&mut self) -> Result<()> {
-        if self.confirmed.elapsed() > CONFIRM_AFTER {
-            self.mender.writer.site.get_mut().confirm().await?;
-            self.confirmed = Instant::now();
-        }
-        Ok(())
     }
 }
 

@@ -1,5 +1,7 @@
 //! One Chroma collection: whose it is, what it may hold, and the records of attempts on it.
 
+use std::time::{Duration, Instant};
+
 use icesync_api::{Attempt, Fault, Generation, Model, Reason, Result, SnapshotId, Space, Spec};
 use icesync_chroma::{Chroma, Collection, Info};
 use icesync_lake::Table;
@@ -9,6 +11,8 @@ use crate::{Gate, Source, Stamp};
 
 /// Past this many attempts in doubt, one full pass is cheaper than reading each, and the state stays small.
 const MAX_ATTEMPTS: usize = 32;
+/// Chroma cannot be stopped, restored and started again in less, unnoticed.
+const CONFIRM_AFTER: Duration = Duration::from_millis(250);
 
 pub struct Site {
     chroma: Chroma,
@@ -24,6 +28,8 @@ pub struct Site {
     /// The attempt that this run has recorded, in the state and on the stamp.
     announced: Option<Attempt>,
     generation: Generation,
+    /// When the stamp was last asked for.
+    confirmed: Instant,
 }
 
 impl Site {
@@ -39,6 +45,7 @@ impl Site {
             agrees: false,
             announced: None,
             generation,
+            confirmed: Instant::now(),
         }
     }
 
@@ -137,7 +144,8 @@ impl Site {
 
     /// Fails if the collection was dropped, replaced or restored since this run last wrote its stamp.
     pub(crate) async fn confirm(&mut self) -> Result<()> {
-        let Some(ours) = &self.info else { return Ok(()) };
+        let Some(ours) = self.info.as_ref().filter(|_| self.confirmed.elapsed() > CONFIRM_AFTER) else { return Ok(()) };
+        self.confirmed = Instant::now();
         match self.chroma.find(&self.name).await? {
             Some(info) if info.id == ours.id && Stamp::read(info.metadata.as_ref())? == self.stamp => {
                 self.info = Some(info)
@@ -237,6 +245,8 @@ impl Site {
     }
 
     async fn write_stamp(&mut self, gate: &dyn Gate, source: &Source, stamp: Stamp) -> Result<Collection> {
+        // An older stamp is the only sign of a restore, and must not be written over unseen.
+        self.confirm().await?;
         let existing = self.info.as_ref().or(self.in_the_way.as_ref());
         let metadata = stamp.over(existing.and_then(|info| info.metadata.as_ref()));
         let function = source.embedding_function();
