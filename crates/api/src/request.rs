@@ -19,6 +19,9 @@ pub struct Request {
     /// For `recheck`: the rows in which the first of these snapshots differs from any other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<SnapshotId>,
+    /// For `recheck`: the fingerprint under which `snapshots` were written. Under any other, every row is checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
     /// Set on a `recheck` that has run once and waits for late writes to settle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub again_at: Option<Timestamp>,
@@ -41,7 +44,7 @@ pub enum Action {
 
 impl Request {
     pub fn new(action: Action) -> Self {
-        Self { action, rows: Vec::new(), snapshots: Vec::new(), again_at: None, force: false }
+        Self { action, rows: Vec::new(), snapshots: Vec::new(), fingerprint: None, again_at: None, force: false }
     }
 
     pub fn read(bytes: &[u8]) -> Result<Self, String> {

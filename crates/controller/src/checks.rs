@@ -79,7 +79,9 @@ pub(crate) fn check_for(request: &Request) -> Check {
     match request.action {
         Action::Repair => Check::Everything { distrust: request.rows.clone() },
         Action::Retry => Check::SetAside,
-        _ if request.rows.is_empty() => Check::Between(request.snapshots.clone()),
+        _ if request.rows.is_empty() => {
+            Check::Between { snapshots: request.snapshots.clone(), fingerprint: request.fingerprint.clone() }
+        }
         _ => Check::Rows(request.rows.clone()),
     }
 }

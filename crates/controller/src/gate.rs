@@ -61,7 +61,8 @@ pub(crate) async fn recheck_interrupted(hold: &Hold, slots: &[Slot]) {
             .iter()
             .map(|it| it.snapshot.filter(|_| !it.full && Some(&it.fingerprint) == fingerprint));
         let snapshots: Option<Vec<_>> = [generation.snapshot].into_iter().chain(bounded).collect();
-        file_recheck(hold, Request { snapshots: snapshots.unwrap_or_default(), ..Request::new(Action::Recheck) }).await;
+        let (fingerprint, snapshots) = (snapshots.as_ref().and(fingerprint).cloned(), snapshots.unwrap_or_default());
+        file_recheck(hold, Request { snapshots, fingerprint, ..Request::new(Action::Recheck) }).await;
     }
 }
 

@@ -18,8 +18,12 @@ pub enum Check {
     },
     SetAside,
     Rows(Vec<RowId>),
-    /// The rows in which the first snapshot differs from any other. With none, all rows.
-    Between(Vec<SnapshotId>),
+    /// The rows in which the first snapshot differs from any other. With none, all rows, as under a source
+    /// with another fingerprint: it may not read the columns in which they differ.
+    Between {
+        snapshots: Vec<SnapshotId>,
+        fingerprint: Option<String>,
+    },
 }
 
 /// After an error a run is spent: the attempts that it recorded tell the next one where to look.
@@ -172,7 +176,8 @@ impl Run {
             }
             Check::SetAside => self.mender.ledger().rows(),
             Check::Rows(rows) => rows.into_iter().collect(),
-            Check::Between(snapshots) => match snapshots.split_first() {
+            Check::Between { fingerprint: Some(other), .. } if other != self.source().fingerprint => Selection::All,
+            Check::Between { snapshots, .. } => match snapshots.split_first() {
                 Some((base, others)) => self.between(Some(*base), others.iter().copied().map(Some).collect()).await?,
                 None => Selection::All,
             },
