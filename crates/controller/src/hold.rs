@@ -187,9 +187,16 @@ impl Hold {
     pub(crate) fn is_outdated(&self, view: &View) -> bool {
         let (has_spec, ours) = (self.has_spec(), self.spec_revision());
         let spec = view.specs.get(&self.collection).map(|entry| entry.modified);
-        let claim = view.claim(&self.collection, self.role).map(|entry| entry.created);
-        (has_spec && view.revision >= ours && spec != Some(ours))
-            || (view.revision >= self.created && claim != Some(self.created))
+        (has_spec && view.revision >= ours && spec != Some(ours)) || self.is_taken_away(view)
+    }
+
+    fn is_taken_away(&self, view: &View) -> bool {
+        view.revision >= self.created && !self.is_ours(view.claim(&self.collection, self.role))
+    }
+
+    /// An etcd that was restored gives out its revisions again, so the lease counts too.
+    fn is_ours<T>(&self, claim: Option<&Entry<T>>) -> bool {
+        claim.is_some_and(|claim| (claim.created, claim.lease) == (self.created, self.session.lease()))
     }
 
     /// Whether Chroma may be written now.
@@ -203,10 +210,7 @@ impl Hold {
     }
 
     pub(crate) fn is_held(&self) -> bool {
-        let view = self.replica.mirror.view();
-        let ours = view.revision < self.created
-            || view.claim(&self.collection, self.role).is_some_and(|claim| claim.created == self.created);
-        ours && self.session.is_good()
+        !self.is_taken_away(&self.replica.mirror.view()) && self.session.is_good()
     }
 
     fn claim_key(&self) -> Key {
@@ -214,7 +218,7 @@ impl Hold {
     }
 
     fn guard(&self, transaction: Transaction) -> Transaction {
-        transaction.if_created(self.claim_key(), self.created)
+        transaction.if_created(self.claim_key(), self.created).if_leased(self.claim_key(), &self.session)
     }
 
     /// Makes writes under the claim, waiting out trouble in etcd for as long as the lease lasts. `None` means that a
@@ -244,7 +248,8 @@ impl Hold {
 
     pub(crate) async fn show(&self, progress: Progress) -> Result<()> {
         let claim = to_json(&Claim { progress: Some(progress), ..self.claim.clone() });
-        self.write(Transaction::default().put_leased(self.claim_key(), claim, &self.session)).await.map(drop)
+        let shown = self.write(Transaction::default().put_leased(self.claim_key(), claim, &self.session)).await?;
+        shown.map(drop).ok_or_else(lost).inspect_err(|_| self.stop.cancel())
     }
 
     /// Makes an edit: the state first, then the jobs, and the release last, in as few transactions as etcd allows.
@@ -300,7 +305,7 @@ impl Hold {
     /// Finds out why a transaction failed. It fails unless it was for a change to the state or to one of `jobs`.
     async fn read_again(&self, jobs: Vec<JobId>) -> Result<()> {
         let get = async |key: Key| self.patiently(|| self.replica.store.get(&key)).await;
-        if get(self.claim_key()).await?.is_none_or(|claim| claim.created != self.created) {
+        if !self.is_ours(get(self.claim_key()).await?.as_ref()) {
             self.stop.cancel();
             return Err(lost());
         }

@@ -76,6 +76,9 @@ pub(crate) async fn run(assignment: Assignment) -> bool {
             Ok(_) => break,
             Err(fault) => {
                 tracing::warn!(error = %fault, "the outcome was not recorded; the next holder of the claim goes on");
+                // After a restore of etcd or a sleep of the host, neither the mirror nor the clock shows when the
+                // claim went, and the successor may know nothing of this run.
+                gate::recheck_interrupted(&hold, &worker.slots()).await;
                 break;
             }
         }

@@ -19,6 +19,7 @@ pub struct Transaction {
 enum Guard {
     Created(Key, Revision),
     Modified(Key, Revision),
+    Leased(Key, i64),
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +33,11 @@ impl Transaction {
     /// Requires the key to be the one that was created at `revision`: a claim or the leadership is still ours.
     pub fn if_created(mut self, key: Key, revision: Revision) -> Self {
         self.guards.push(Guard::Created(key, revision));
+        self
+    }
+
+    pub fn if_leased(mut self, key: Key, session: &Session) -> Self {
+        self.guards.push(Guard::Leased(key, session.lease()));
         self
     }
 
@@ -84,6 +90,7 @@ impl Store {
         let guards = transaction.guards.iter().map(|guard| match guard {
             Guard::Created(key, at) => Compare::create_revision(layout.path(key), CompareOp::Equal, at.0),
             Guard::Modified(key, at) => Compare::mod_revision(layout.path(key), CompareOp::Equal, at.0),
+            Guard::Leased(key, lease) => Compare::lease(layout.path(key), CompareOp::Equal, *lease),
         });
         let writes = transaction.writes.iter().map(|write| match write {
             Write::Put { key, value, lease } => {
