@@ -138,7 +138,9 @@ impl Worker {
         gate::recheck_interrupted(&self.hold, &self.slots()).await;
         while !self.hold.stop.is_cancelled() {
             let written = self.carry.progress().counts.records_written;
-            let fault = match Box::pin(self.round()).await {
+            let round = Box::pin(self.round()).await;
+            let may_rewrite = self.checks.has_repair();
+            let fault = match round {
                 Ok(Round::Released) => return Ok(false),
                 Ok(Round::Again) => continue,
                 Ok(Round::Blocked(fault)) => fault,
@@ -150,7 +152,9 @@ impl Worker {
             if !self.hold.is_open() {
                 break;
             }
-            if self.carry.progress().counts.records_written > written && !matches!(fault, Fault::Failed { .. }) {
+            // Writes are progress, but for those of a repair, which may make the same ones on each try.
+            let is_futile = may_rewrite && matches!(fault, Fault::Failed { .. });
+            if self.carry.progress().counts.records_written > written && !is_futile {
                 self.trouble = Trouble::none();
             }
             self.hold.replica.metrics.fault(fault.reason());
