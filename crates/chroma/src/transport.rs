@@ -109,8 +109,7 @@ impl Transport {
         }
         let token = read_secret("chroma.token", self.config.token_env.as_deref(), self.config.token_file.as_deref());
         if let Some(token) = token.map_err(Error::Declined)? {
-            // Chroma Cloud reads the first, and proxies before a single node the second.
-            request = request.header("x-chroma-token", token.expose_secret()).bearer_auth(token.expose_secret());
+            request = request.headers(credentials(token.expose_secret())?);
         }
         let response = request.send().await.map_err(|error| self.unreachable(error))?;
         let status = response.status();
@@ -135,6 +134,10 @@ impl Transport {
     fn unreachable(&self, error: reqwest::Error) -> Error {
         let unsent = error.is_connect() || error.is_builder();
         let message = format!("cannot reach Chroma at {}: {}", self.origin(), causes(&error.without_url()));
+        if message.contains("invalid peer certificate") {
+            let message = format!("{message}; check `chroma.url`, or name its CA in `chroma.ca_file`");
+            return Error::Declined(Fault::stalled(Reason::InvalidConfig, message));
+        }
         let fault = Fault::outage(Reason::ChromaUnavailable, message);
         if unsent { Error::Declined(fault) } else { Error::Unanswered(fault) }
     }
@@ -159,6 +162,20 @@ impl Transport {
         let heartbeat = self.http.get(self.url(&["heartbeat"])).timeout(CONNECT_TIMEOUT).send().await;
         heartbeat.is_ok_and(|response| !response.status().is_server_error())
     }
+}
+
+/// Chroma Cloud reads the first header, and proxies before a single node the second.
+fn credentials(token: &str) -> Result<header::HeaderMap, Error> {
+    let secret = |text: String| {
+        let message =
+            "Chroma's token holds a line break or control character; check `chroma.token_env` or `token_file`";
+        let unusable = |_| Error::Declined(Fault::stalled(Reason::InvalidConfig, message));
+        let mut value = header::HeaderValue::try_from(text).map_err(unusable)?;
+        value.set_sensitive(true);
+        Ok(value)
+    };
+    let own = (header::HeaderName::from_static("x-chroma-token"), secret(token.into())?);
+    Ok([own, (header::AUTHORIZATION, secret(format!("Bearer {token}"))?)].into_iter().collect())
 }
 
 /// Chroma's own words for an error, where they are of a kind that cannot quote a record.
