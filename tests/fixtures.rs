@@ -93,3 +93,21 @@ async fn orc_files_are_refused_by_name() {
     world.attempt("db.orc", fixture.states[0].snapshot_id).await.assert_failed("UnreadableTable", &["ORC"]);
     assert!(!world.proxy.requests().iter().any(Request::writes_records));
 }
+
+#[tokio::test]
+async fn sparks_corner_cases_replay_commit_by_commit() {
+    let world = World::new().await;
+    world.replica().await;
+    for fixture in Fixture::corners() {
+        let table = format!("db.{}", fixture.name);
+        let mut metadata = vec!["views", "price", "day", "tenant"];
+        metadata.retain(|column| fixture.states[0].rows[0].contains_key(*column));
+        let spec = json!({"table": table, "text": ["body"], "metadata": metadata});
+        let mut replay = Replay::new(&world, &fixture.name, spec).await;
+        for state in &fixture.states {
+            eprintln!("{}: {}", fixture.name, state.note);
+            world.catalog.set(&table, &state.metadata).await;
+            replay.sync(state.snapshot_id, &state.rows).await;
+        }
+    }
+}

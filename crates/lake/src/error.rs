@@ -10,15 +10,19 @@ pub(crate) type Read<T> = Result<T, Error>;
 pub(crate) enum Error {
     /// The file at this path does not exist, as happens once its snapshot has expired.
     Gone(String),
+    /// Bytes that do not parse. They may have been damaged on their way, so they get a few more tries.
+    Damaged {
+        path: String,
+        why: String,
+    },
     /// Nobody waits for the result any more.
     Cancelled,
     Fault(Fault),
 }
 
 impl Error {
-    /// Bytes that do not parse. They may have been damaged on their way, so they get a few more tries.
     pub fn damaged(path: &str, why: impl Display) -> Self {
-        Self::Fault(Fault::failed(Reason::StorageUnavailable, format!("{path} is damaged or incomplete: {why}")))
+        Self::Damaged { path: path.into(), why: why.to_string() }
     }
 
     pub fn unreadable(message: impl Into<String>) -> Self {
@@ -47,6 +51,7 @@ impl From<Error> for Fault {
                 "{path} does not exist; its snapshot may have just expired, or the warehouse is not visible here \
                  under that path"
             ),
+            Error::Damaged { path, why } => format!("{path} is damaged or incomplete: {why}"),
             Error::Cancelled => "reading the table was interrupted".into(),
         };
         Self::failed(Reason::StorageUnavailable, message)

@@ -56,7 +56,7 @@ impl Table {
 
     /// In the order of their ids: writers keep them in a set, so the stored order can change with any commit.
     pub fn identifier_columns(&self) -> Vec<Column> {
-        let mut ids = self.metadata.schema().identifier_field_ids.clone();
+        let mut ids = self.metadata.schema().identifier_field_ids.clone().unwrap_or_default();
         ids.sort_unstable();
         ids.into_iter().filter_map(|id| self.column_by_id(id)).collect()
     }
@@ -95,7 +95,7 @@ impl Table {
     /// The keys whose live rows differ between two snapshots, in either direction of history. `None` is the empty
     /// table. Rows that were carried over unchanged in the projected columns cancel.
     ///
-    /// If `from` or its files are gone, or too many keys differ, the answer is [`Selection::All`].
+    /// If `from` is gone or cannot be read, or too many keys differ, the answer is [`Selection::All`].
     pub async fn changes(
         &self,
         from: Option<SnapshotId>,

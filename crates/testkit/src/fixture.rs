@@ -12,12 +12,13 @@ use tempfile::NamedTempFile;
 use crate::Row;
 
 const ARCHIVE: &[u8] = include_bytes!("../../../tests/data/iceberg-histories.tar.gz");
+const SPARK_ARCHIVE: &[u8] = include_bytes!("../../../tests/data/spark-histories.tar.gz");
 
 /// The tables' metadata holds absolute paths under this folder. Tests share it and never write to it.
 const FOLDER: &str = "/tmp/iceberg-fixtures";
 
-static NAMES: LazyLock<Vec<String>> =
-    LazyLock::new(|| unpack().unwrap_or_else(|error| panic!("cannot unpack the fixtures to {FOLDER}: {error}")));
+static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| unpack(ARCHIVE).expect(FOLDER));
+static SPARK_NAMES: LazyLock<Vec<String>> = LazyLock::new(|| unpack(SPARK_ARCHIVE).expect(FOLDER));
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Fixture {
@@ -58,6 +59,10 @@ pub struct FixtureState {
 impl Fixture {
     pub fn load(name: &str) -> Self {
         assert!(NAMES.iter().any(|known| known == name), "no fixture {name} among {:?}", *NAMES);
+        Self::read(name)
+    }
+
+    fn read(name: &str) -> Self {
         let expected = fs::read(Path::new(FOLDER).join(name).join("expected.json")).expect("expected.json is unpacked");
         serde_json::from_slice(&expected).unwrap_or_else(|error| panic!("expected.json of {name}: {error}"))
     }
@@ -65,6 +70,11 @@ impl Fixture {
     /// Every fixture, `x_orc` included, in order of name.
     pub fn all() -> Vec<Self> {
         NAMES.iter().map(|name| Self::load(name)).collect()
+    }
+
+    /// The histories of `tests/data/spark_histories.py`, which try the corners of the table format.
+    pub fn corners() -> Vec<Self> {
+        SPARK_NAMES.iter().map(|name| Self::read(name)).collect()
     }
 
     /// The states of `main` whose files still exist.
@@ -75,9 +85,9 @@ impl Fixture {
 
 /// Returns the tables' names. A file appears by rename, and only where it is missing or differs, so that processes
 /// may unpack and read at the same time.
-fn unpack() -> io::Result<Vec<String>> {
+fn unpack(archive: &[u8]) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
-    for entry in tar::Archive::new(GzDecoder::new(ARCHIVE)).entries()? {
+    for entry in tar::Archive::new(GzDecoder::new(archive)).entries()? {
         let mut entry = entry?;
         if !entry.header().entry_type().is_file() {
             continue;

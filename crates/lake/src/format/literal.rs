@@ -103,9 +103,12 @@ fn primitive(json: &Json, kind: Kind) -> Option<Value> {
         Kind::Float => Value::Float(json.as_f64().or_else(|| text?.parse().ok())? as f32),
         Kind::Double => Value::Double(json.as_f64().or_else(|| text?.parse().ok())?),
         Kind::Decimal { scale } => {
-            let (whole, fraction) = text?.split_once('.').unwrap_or((text?, ""));
-            let digits = format!("{whole}{fraction:0<width$}", width = scale as usize);
-            Value::Decimal { unscaled: digits.parse().ok().filter(|_| fraction.len() <= scale as usize)?, scale }
+            // Python writes a small decimal with an exponent, and even zero as `0E-10`.
+            let (number, exponent) = text?.split_once(['E', 'e']).unwrap_or((text?, "0"));
+            let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+            let zeros = i64::from(scale) + i64::from(exponent.parse::<i32>().ok()?) - fraction.len() as i64;
+            let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+            Value::Decimal { unscaled: digits.checked_mul(10i128.checked_pow(zeros.try_into().ok()?)?)?, scale }
         }
         Kind::Date => Value::Date((nanos(text?.parse().ok()?) / NANOS_A_DAY) as i32),
         Kind::Time => {

@@ -9,8 +9,7 @@ use crate::{Column, Kind};
 pub(crate) struct Schema {
     #[serde(default)]
     pub schema_id: i32,
-    #[serde(default)]
-    pub identifier_field_ids: Vec<i32>,
+    pub identifier_field_ids: Option<Vec<i32>>,
     pub fields: Vec<Field>,
 }
 

@@ -68,8 +68,10 @@ impl Cells {
         use DataType as Stored;
         Some(match (kind.clone(), array.data_type()) {
             (_, Stored::Null) => Self::Other(Box::new(|_| Value::Null)),
-            (Kind::Text, Stored::Utf8View | Stored::BinaryView) => {
-                Self::Text(cast(array, &Stored::Utf8View)?.as_string_view().clone())
+            (Kind::Text, Stored::BinaryView) => {
+                let bytes = array.as_binary_view();
+                let mended = |_| bytes.iter().map(|text| text.map(String::from_utf8_lossy)).collect();
+                Self::Text(bytes.clone().to_string_view().unwrap_or_else(mended))
             }
             (Kind::Int, stored) if stored.is_integer() => {
                 Self::Int(cast(array, &Stored::Int64)?.as_primitive().clone())
@@ -109,8 +111,8 @@ impl Cells {
                 let bytes = array.as_fixed_size_binary().clone();
                 Self::unless_null(array, move |row| Value::Bytes(bytes.value(row).into()))
             }
-            (Kind::Bytes, Stored::BinaryView | Stored::Utf8View) => {
-                let bytes = cast(array, &Stored::BinaryView)?.as_binary_view().clone();
+            (Kind::Bytes, Stored::BinaryView) => {
+                let bytes = array.as_binary_view().clone();
                 Self::unless_null(array, move |row| Value::Bytes(bytes.value(row).into()))
             }
             _ => return None,

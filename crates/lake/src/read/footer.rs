@@ -6,10 +6,10 @@ use arrow_schema::{DataType, FieldRef, Schema, TimeUnit};
 use bytes::Bytes;
 use parquet::{
     arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions},
-    basic::Type as PhysicalType,
+    basic::{ConvertedType, Type as PhysicalType},
     errors::ParquetError,
-    file::metadata::{PageIndexPolicy, ParquetMetaDataReader},
-    schema::types::ColumnDescPtr,
+    file::metadata::{FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataBuilder, ParquetMetaDataReader},
+    schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr},
 };
 
 use super::source::Source;
@@ -43,7 +43,7 @@ impl Footer {
 
     fn decode(source: &Source) -> Result<ArrowReaderMetadata, ParquetError> {
         let reader = ParquetMetaDataReader::new().with_offset_index_policy(PageIndexPolicy::Optional);
-        let metadata = Arc::new(reader.parse_and_finish(source)?);
+        let metadata = Arc::new(with_text_as_bytes(reader.parse_and_finish(source)?)?);
         // The Arrow schema that pyarrow embeds says how the writer held the data, which is no concern of ours.
         let plain =
             ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
@@ -53,6 +53,30 @@ impl Footer {
     }
 }
 
+/// Spark writes any bytes into a string, and the decoder would refuse the whole file for one that is not UTF-8.
+fn with_text_as_bytes(metadata: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
+    fn unannotated(ty: &TypePtr) -> Result<TypePtr, ParquetError> {
+        let info = ty.get_basic_info();
+        Ok(Arc::new(match &**ty {
+            Type::GroupType { fields, .. } => Type::GroupType {
+                basic_info: info.clone(),
+                fields: fields.iter().map(unannotated).collect::<Result<_, _>>()?,
+            },
+            _ if matches!(info.converted_type(), ConvertedType::UTF8 | ConvertedType::JSON) => {
+                let bytes = Type::primitive_type_builder(info.name(), PhysicalType::BYTE_ARRAY);
+                bytes.with_repetition(info.repetition()).with_id(info.has_id().then(|| info.id())).build()?
+            }
+            _ => return Ok(ty.clone()),
+        }))
+    }
+    let file = metadata.file_metadata();
+    let schema = Arc::new(SchemaDescriptor::new(unannotated(&file.schema_descr().root_schema_ptr())?));
+    let file = FileMetaData::new(file.version(), file.num_rows(), None, None, schema, None);
+    let mut old = metadata.into_builder();
+    let new = ParquetMetaDataBuilder::new(file).set_row_groups(old.take_row_groups());
+    Ok(new.set_offset_index(old.take_offset_index()).build())
+}
+
 /// Views point into the pages, so text is not copied and a dictionary's is not repeated.
 fn retype(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> FieldRef {
     let ty = match field.data_type() {
@@ -60,7 +84,6 @@ fn retype(field: &FieldRef, leaves: &mut std::slice::Iter<ColumnDescPtr>) -> Fie
         DataType::List(element) => DataType::List(retype(element, leaves)),
         DataType::Map(entries, sorted) => DataType::Map(retype(entries, leaves), *sorted),
         leaf => match (leaf, leaves.next().map(|column| column.physical_type())) {
-            (DataType::Utf8, _) => DataType::Utf8View,
             (DataType::Binary, _) => DataType::BinaryView,
             // Nanoseconds overflow outside the years 1677 to 2262.
             (_, Some(PhysicalType::INT96)) => DataType::Timestamp(TimeUnit::Microsecond, None),

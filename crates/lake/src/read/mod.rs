@@ -37,7 +37,7 @@ impl File {
         if let Some(format) = &self.foreign_format {
             return Err(Error::unreadable(format!(
                 "{path} is in {format} format, and icesync reads only Parquet; set the table's `write.format.default` \
-                 to parquet and rewrite its files"
+                 and `write.delete.format.default` to parquet, and rewrite its files"
             )));
         }
         if self.rows > u32::MAX.into() {

@@ -53,9 +53,10 @@ impl KeyValues {
         const MAX_KEYS: usize = 100_000;
         let columns = reading.projection.columns[..reading.key().len()].iter().enumerate();
         let sorted = columns.filter(|_| keys.iter().len() <= MAX_KEYS).filter_map(|(n, column)| {
-            // A NULL, or an id that was shortened, could be anywhere.
+            // A NULL, an id that was shortened, or text that was not UTF-8 could be anywhere.
             let part = |id| Some(RowId::from_stored(id).parts()?.get(n)?.as_ref()?.to_string());
-            let parts: Vec<String> = keys.iter().map(part).collect::<Option<_>>()?;
+            let intact = |id| part(id).filter(|part| !part.contains(char::REPLACEMENT_CHARACTER));
+            let parts: Vec<String> = keys.iter().map(intact).collect::<Option<_>>()?;
             Some((
                 column.field_id,
                 match column.kind {

@@ -5,7 +5,7 @@
 
 use std::sync::Mutex;
 
-use icesync_api::SnapshotId;
+use icesync_api::{Fault, Reason, SnapshotId};
 
 use super::{Contents, Part, deletes::Deletes, equality::Comparison, index::Locator, positions, tally};
 use crate::{
@@ -31,19 +31,39 @@ pub(crate) fn changes(reading: &Reading, from: Option<SnapshotId>, to: Option<Sn
     }
     let after = Contents::of(reading, to)?;
     match Contents::of(reading, from).and_then(|before| compare(reading, &before, &after)) {
-        // If the file is one of `to`, reading its rows will say so.
-        Err(Error::Gone(path)) if from.is_some() => {
-            tracing::warn!(table = %reading.table.name, %path, "a file is gone, so all keys will be compared");
+        Err(error) if from.is_some() && may_lie_in_the_past(&error, &after) => {
+            let cause = Fault::from(error);
+            tracing::warn!(table = %reading.table.name, %cause, "the changes are unknown, so all keys will be compared");
             Ok(everything())
         }
         changes => Ok(changes?.unwrap_or_else(everything)),
     }
 }
 
+/// The earlier snapshot may be expired, damaged, or of other types than the table that replaced it, and nobody can
+/// mend that. If the later one is at fault after all, reading its rows will say so.
+fn may_lie_in_the_past(error: &Error, after: &Contents) -> bool {
+    match error {
+        Error::Gone(_) => true,
+        Error::Damaged { path, .. } => !after.files().any(|file| *file.path == **path),
+        Error::Fault(fault) => fault.reason() == Reason::UnreadableTable,
+        Error::Cancelled => false,
+    }
+}
+
+/// Whether a file was imported, overwritten and imported again, so that its earlier rows are lost.
+fn is_overwritten(removed: &[&File], added: &[&File]) -> bool {
+    let sizes: IdMap<u64> = removed.iter().map(|file| (file.path_id, file.size)).collect();
+    added.iter().any(|file| sizes.get(&file.path_id).is_some_and(|size| *size != file.size))
+}
+
 fn compare(reading: &Reading, before: &Contents, after: &Contents) -> Read<Option<Changes>> {
     let is_data = |file: &&File| file.content == Content::Data;
     let (removed, lifted): (Vec<_>, Vec<_>) = before.without(after).into_iter().partition(is_data);
     let (added, imposed): (Vec<_>, Vec<_>) = after.without(before).into_iter().partition(is_data);
+    if is_overwritten(&removed, &added) {
+        return Ok(None);
+    }
     let Suspects { by_position, by_value, mut named } = suspects(reading, after, &added, &lifted, &imposed)?;
 
     let kept: Vec<_> = by_position.iter().chain(&by_value).map(|part| part.file).collect();

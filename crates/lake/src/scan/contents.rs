@@ -64,7 +64,7 @@ impl Contents {
         self.manifests.iter().filter(move |(id, _)| !shared.contains(id)).flat_map(|(_, files)| files.iter())
     }
 
-    fn files(&self) -> impl Iterator<Item = &File> {
+    pub fn files(&self) -> impl Iterator<Item = &File> {
         self.manifests.iter().flat_map(|(_, files)| files.iter())
     }
 }

@@ -81,7 +81,7 @@ impl Stores {
             self.bytes_read.fetch_add(bytes.len() as u64, Ordering::Relaxed);
             match range.as_ref().map(|range| range.end - range.start) {
                 Some(asked) if asked != bytes.len() as u64 => {
-                    Err(Error::damaged(path, format!("{} bytes came where {asked} were asked for", bytes.len())))
+                    Err(cut_short(path, format!("{} bytes came where {asked} were asked for", bytes.len())))
                 }
                 _ => Ok(bytes),
             }
@@ -92,6 +92,11 @@ impl Stores {
     }
 }
 
+/// A fault of the transfer, which says nothing about the file.
+fn cut_short(path: &str, why: String) -> Error {
+    Fault::failed(Reason::StorageUnavailable, format!("the download of {path} is incomplete: {why}")).into()
+}
+
 /// The store's own words are left out: they can echo a signature or a token.
 fn classify(path: &str, error: &opendal::Error) -> Error {
     let mut sources = std::iter::successors(std::error::Error::source(error), |source| source.source());
@@ -99,7 +104,7 @@ fn classify(path: &str, error: &opendal::Error) -> Error {
         // Unlike its sources, the error itself shows the URL.
         let why = std::error::Error::source(transport).map_or("no answer".into(), causes);
         if transport.is_body() || transport.is_decode() {
-            return Error::damaged(path, why);
+            return cut_short(path, why);
         }
         return Fault::outage(Reason::StorageUnavailable, format!("cannot reach the store of {path}: {why}")).into();
     }

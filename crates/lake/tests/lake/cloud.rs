@@ -63,15 +63,20 @@ impl Cloud {
         local.append(&rows).await;
         let (folder, uri) = (sql.folder().join("store"), sql.uri());
         let copy = format!(
-            "import sys
+            "import sys, pyarrow.parquet as pq
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.io.pyarrow import PyArrowFileIO
 class Folder(PyArrowFileIO):
     parse_location = staticmethod(lambda location, _=None: ('file', '', {folder:?} + location.removeprefix({warehouse:?})))
 sys.modules['__main__'].Folder = Folder
 catalog = SqlCatalog('default', uri={uri:?}, warehouse={warehouse:?}, **{{'py-io-impl': '__main__.Folder'}})
-properties = {{'write.parquet.row-group-limit': '1500'}}
-catalog.create_table('db.remote', table.schema(), properties=properties).append(table.scan().to_arrow())"
+remote, rows = catalog.create_table('db.remote', table.schema()), table.scan().to_arrow()
+remote.append(rows[:1500])
+if len(rows) > 1500:
+    # Unlike pyiceberg, Java's writers add a page index.
+    layout = dict(row_group_size=1500, write_page_index=True, data_page_size=50_000, write_batch_size=16, use_dictionary=False)
+    pq.write_table(rows[1500:].cast(remote.schema().as_arrow()), {folder:?} + '/paged.parquet', compression='zstd', **layout)
+    remote.add_files([{warehouse:?} + '/paged.parquet'])"
         );
         local.python(&copy).await;
         let metadata = sql.metadata_location("db.remote").await.replace(warehouse, folder.to_str().unwrap());

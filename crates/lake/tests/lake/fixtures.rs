@@ -7,7 +7,7 @@ use icesync_testkit::{Fixture, SqlCatalog};
 use crate::view::{View, catalog};
 
 fn readable() -> impl Iterator<Item = Fixture> {
-    Fixture::all().into_iter().filter(|fixture| fixture.name != "x_orc")
+    Fixture::all().into_iter().filter(|fixture| fixture.name != "x_orc").chain(Fixture::corners())
 }
 
 async fn view(sql: &SqlCatalog, catalog: &Catalog, fixture: &Fixture, metadata: &str) -> View {
@@ -39,7 +39,8 @@ async fn every_state_reads_as_its_writer_read_it_with_and_without_caches() {
 async fn the_changes_between_any_two_states_lead_from_one_to_the_other() {
     let sql = SqlCatalog::new().await;
     let catalog = catalog(sql.config());
-    for fixture in readable() {
+    // The earlier rows of `s_retyped` do not exist in its last schema.
+    for fixture in readable().filter(|fixture| fixture.name != "s_retyped") {
         let view = view(&sql, &catalog, &fixture, &fixture.metadata).await;
         let mut states = Vec::new();
         for state in fixture.states.iter().chain(&fixture.branch_states) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use icesync_api::SnapshotId;
 use icesync_lake::{Bounds, Projection, Selection, Value};
 use icesync_testkit::{Deletes, Row, RustTable, SqlCatalog, rows};
 use rand::{Rng, SeedableRng, rngs::StdRng, seq::IndexedRandom};
@@ -149,7 +150,7 @@ async fn wide_rows_come_in_small_batches_and_their_twins_meet_on_disk() {
         head = table.append(&numbered(0..24, &version.repeat(400_000))).await;
     }
     let view = view(&sql).await;
-    let stream = view.table.rows(Some(icesync_api::SnapshotId(head)), view.projection.clone(), Selection::All.into());
+    let stream = view.table.rows(Some(SnapshotId(head)), view.projection.clone(), Selection::All.into());
     let batches: Vec<_> = futures::TryStreamExt::try_collect(stream).await.unwrap();
     assert_eq!(batches.iter().map(Vec::len).collect::<Vec<_>>(), [2; 12]);
     for group in batches.iter().flatten() {
@@ -191,6 +192,20 @@ async fn a_file_that_is_gone_widens_the_changes_and_fails_the_rows() {
 }
 
 #[tokio::test]
+async fn a_damaged_file_stops_the_changes_only_while_it_is_live() {
+    let sql = SqlCatalog::new().await;
+    let mut table = table(&sql).await;
+    let empty = table.begin().commit().await;
+    let first = table.append(&numbered(0..3, "old")).await;
+    data_files(&sql).for_each(|file| std::fs::write(file, "damaged").unwrap());
+    let second = table.begin().clear().add(&numbered(1..2, "new")).commit().await;
+    let view = view(&sql).await;
+    let adding = view.table.changes(Some(SnapshotId(empty)), Some(SnapshotId(first)), &view.projection).await;
+    assert!(adding.unwrap_err().to_string().contains("is damaged"));
+    assert_eq!(view.changes(Some(first), second).await.keys.count(), None);
+}
+
+#[tokio::test]
 async fn a_file_cut_short_is_never_a_shorter_table() {
     let sql = SqlCatalog::new().await;
     let head = table(&sql).await.append(&numbered(0..3, "text")).await;
@@ -212,7 +227,10 @@ fn files(sql: &SqlCatalog) -> Vec<std::path::PathBuf> {
     list(sql.folder().join("warehouse")).flat_map(list).collect()
 }
 
+fn data_files(sql: &SqlCatalog) -> impl Iterator<Item = std::path::PathBuf> {
+    files(sql).into_iter().filter(|file| file.extension().unwrap() == "parquet")
+}
+
 fn remove_data_files(sql: &SqlCatalog) {
-    let data = files(sql).into_iter().filter(|file| file.extension().unwrap() == "parquet");
-    data.for_each(|file| std::fs::remove_file(file).unwrap());
+    data_files(sql).for_each(|file| std::fs::remove_file(file).unwrap());
 }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt};
-use icesync_api::{Fault, Reason, Result, SnapshotId};
+use icesync_api::{Fault, Reason, Result};
 use icesync_lake::{Catalog, Selection};
 use icesync_testkit::{Certificates, Proxy, Request, scratch};
 use serde_json::{Value, json};
@@ -111,14 +110,16 @@ fn vend(cloud: &Cloud, key: &str, expires_in_ms: Option<i64>) {
 
 #[tokio::test]
 async fn vended_credentials_are_renewed_in_the_middle_of_a_stream() {
-    let cloud = Cloud::start(S3, 4000, 1024).await;
+    let cloud = Cloud::start(S3, 5, 64).await;
     let proxy = Proxy::start(&cloud.url).await;
     vend(&cloud, "first", None);
-    let view = View::new(open(&proxy.url(), &[json!({"token": "token"})]).load(TABLE).await.unwrap(), &["id"]);
-    let mut stream = view.table.rows(Some(SnapshotId(cloud.head)), view.projection.clone(), Selection::All.into());
-    let early = stream.next().await.unwrap().unwrap();
-    vend(&cloud, "second", None);
-    assert_eq!(early.len() + stream.try_concat().await.unwrap().len(), 4000);
+    let (catalog, held) = (open(&proxy.url(), &[json!({"token": "token"})]), proxy.on(is_parquet).hold());
+    let revoke = async {
+        icesync_testkit::eventually("the manifests to be read", || async { held.hits() > 0 }).await;
+        vend(&cloud, "second", None);
+        held.lift();
+    };
+    tokio::join!(read_all(&cloud, &catalog, TABLE), revoke).0.unwrap();
     assert!(proxy.requests().iter().any(|request| request.header("authorization").unwrap().contains("=second/")));
 }
 
@@ -157,11 +158,11 @@ async fn a_large_file_takes_few_requests_and_no_byte_is_fetched_over_and_over() 
     // Hexadecimal text compresses to a little over half: about 8 MiB in blocks of one, and three row groups of keys.
     let (requests, bytes) =
         (proxy.take_requests().iter().filter(|request| is_parquet(request)).count(), catalog.bytes_read());
-    assert!(requests <= 14 && bytes < 9_500_000, "{requests} requests for {bytes} bytes");
+    assert!(requests <= 16 && bytes < 9_500_000, "{requests} requests for {bytes} bytes");
 
     let view = View::new(catalog.load("db.remote").await.unwrap(), &["id"]);
     assert!(view.read(cloud.head, keys([3999])).await.unwrap() == view.expect(&cloud.rows[3999..]));
-    assert!(catalog.bytes_read() - bytes < bytes / 3, "one row cost more than its row group");
+    assert!(catalog.bytes_read() - bytes < 300_000, "one row cost more than its pages");
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use icesync_lake::{Place, Selection};
 use icesync_testkit::{PyTable, SqlCatalog, rows};
 use serde_json::{Value as Json, json};
 
-use crate::view::{View, catalog};
+use crate::view::{View, catalog, keys};
 
 async fn view(sql: &SqlCatalog, key: &str) -> View {
     View::new(catalog(sql.config()).load("db.t").await.unwrap(), &[key])
@@ -76,6 +76,7 @@ async fn rows_older_than_a_column_have_its_initial_default() {
     table.add_columns("lang string, a.y date").await;
     let head = table.append(json!([{"id": 3}])).await;
     edit_metadata(&sql, |metadata| {
+        metadata["schemas"][1]["identifier-field-ids"] = Json::Null;
         let fields = &mut metadata["schemas"][1]["fields"];
         fields[2]["initial-default"] = "en".into();
         fields[1]["type"]["fields"][1]["initial-default"] = "2024-03-23".into();
@@ -85,6 +86,54 @@ async fn rows_older_than_a_column_have_its_initial_default() {
     let expected =
         json!([{"id": 1, "lang": "en", "a": {"x": 1, "y": "2024-03-23"}}, {"id": 2, "lang": "en"}, {"id": 3}]);
     view(&sql, "id").await.assert_holds(head, &rows(expected), "the table").await;
+}
+
+#[tokio::test]
+async fn defaults_are_read_as_pyiceberg_writes_them() {
+    let sql = SqlCatalog::new().await;
+    let table = PyTable::create(&sql, "db.t", "id long").await;
+    let head = table.append(json!([{"id": 1}])).await;
+    table
+        .python(
+            "import uuid
+from decimal import Decimal
+from pyiceberg.types import *
+with table.update_schema() as schema:
+    for name, kind, value in [
+        ('b', BooleanType(), False), ('f', FloatType(), 0.5), ('price', DecimalType(9, 2), Decimal('-12.50')),
+        ('zero', DecimalType(38, 10), Decimal('0E-10')), ('tiny', DecimalType(38, 10), Decimal('-1.5E-9')),
+        ('day', DateType(), '1969-12-31'), ('t', TimeType(), '03:26:00'), ('ts', TimestampType(), '2024-03-23T03:26:37'),
+        ('tz', TimestamptzType(), '2024-03-23T03:26:37.5+01:00'), ('u', UUIDType(), uuid.UUID(int=255)),
+        ('bin', BinaryType(), bytes([0, 171])),
+    ]:
+        schema.add_column(name, kind, default_value=value)",
+        )
+        .await;
+    let expected = json!([{
+        "id": 1, "b": false, "f": 0.5, "price": "-12.50", "zero": "0.0000000000", "tiny": "-0.0000000015",
+        "day": "1969-12-31", "t": "03:26:00", "ts": "2024-03-23T03:26:37", "tz": "2024-03-23T02:26:37.500000+00:00",
+        "u": "00000000-0000-0000-0000-0000000000ff", "bin": "00ab",
+    }]);
+    view(&sql, "id").await.assert_holds(head, &rows(expected), "the table").await;
+}
+
+#[tokio::test]
+async fn a_file_that_is_overwritten_and_imported_again_selects_all_keys() {
+    let sql = SqlCatalog::new().await;
+    let table = PyTable::create(&sql, "db.t", "id long").await;
+    let import = async |ids: &str| {
+        let statements = format!(
+            "import pyarrow as pa, pyarrow.parquet as pq
+path = table.location().removeprefix('file://') + '/export.parquet'
+table.delete()
+pq.write_table(pa.table({{'id': {ids}}}), path)
+table.add_files([path])"
+        );
+        table.python(&statements).await;
+        table.head().await
+    };
+    let (first, second) = (import("[1, 2]").await, import("[3, 4, 5]").await);
+    assert_eq!(view(&sql, "id").await.changes(Some(first), second).await.keys.count(), None);
 }
 
 #[tokio::test]
@@ -154,4 +203,39 @@ async fn a_missing_table_names_the_likely_mistake() {
             .contains("must name a database")
     );
     assert!(!absent.exists());
+}
+
+#[tokio::test]
+async fn single_rows_are_found_in_any_encoding_and_page_layout() {
+    let sql = SqlCatalog::new().await;
+    let table = PyTable::create(&sql, "db.t", "id long, body string, tags list<string>").await;
+    let layouts = "[
+    dict(compression='gzip', write_page_index=True),
+    dict(compression='lz4', data_page_version='2.0'),
+    dict(compression='brotli', data_page_version='2.0', write_page_index=True, use_dictionary=False,
+        column_encoding={'id': 'DELTA_BINARY_PACKED', 'body': 'DELTA_BYTE_ARRAY', 'tags.list.element': 'DELTA_BYTE_ARRAY'}),
+    dict(compression='none', use_dictionary=False, column_encoding={'id': 'BYTE_STREAM_SPLIT', 'body': 'DELTA_LENGTH_BYTE_ARRAY'}),
+    dict(compression='zstd', version='1.0', dictionary_pagesize_limit=500),
+]";
+    let row = |id: usize| {
+        let body = (!id.is_multiple_of(7)).then(|| format!("a text too long to be inlined, number {id}"));
+        json!({"id": id, "body": body, "tags": (!id.is_multiple_of(5)).then(|| vec![id.to_string(); id % 4])})
+    };
+    let written = rows((0..2500).map(row).collect::<Vec<_>>());
+    table.append(&written).await;
+    let import = format!(
+        "import pyarrow as pa, pyarrow.parquet as pq
+rows = pa.Table.from_pylist(table.scan().to_arrow().to_pylist())
+table.delete()
+for n, layout in enumerate({layouts}):
+    path = table.location().removeprefix('file://') + f'/{{n}}.parquet'
+    pq.write_table(rows.slice(500 * n, 500), path, row_group_size=200, data_page_size=300, write_batch_size=16, **layout)
+    table.add_files([path])"
+    );
+    table.python(&import).await;
+    let (head, view) = (table.head().await, view(&sql, "id").await);
+    for stride in [97, 3, 1] {
+        let wanted = view.expect(&written.iter().step_by(stride).cloned().collect::<Vec<_>>());
+        assert!(view.read(head, keys(wanted.keys())).await.unwrap() == wanted, "one row in {stride}");
+    }
 }
