@@ -3,7 +3,7 @@
 PSYCOPG_VERSION := 2.9.11
 PSYCOPG := $(TOOLS)/psycopg2-$(PSYCOPG_VERSION)
 
-# Catalogs and stores against SeaweedFS and Postgres. One test runs the binary.
+# Catalogs and stores against SeaweedFS and Postgres. Two tests run the binary.
 test-integration: build tools $(PSYCOPG)
 	@scripts/tool weed pg_ctl
 	PYTHONPATH='$(PSYCOPG)' $(CARGO) test --workspace --locked --test integration -- $(ONLY)

@@ -106,13 +106,29 @@ async fn the_controller_syncs_from_a_rest_catalog_with_keys_from_the_environment
     world.config["catalog"] = writer.clone();
     world.configure(json!({"catalog": {"s3.access-key-id": null, "s3.secret-access-key": null}}));
     world.env.extend([("AWS_ACCESS_KEY_ID".into(), "key".into()), ("AWS_SECRET_ACCESS_KEY".into(), "secret".into())]);
+    assert_jobs_follow_an_edit(&world, &writer, pyiceberg(&writer, CREATE).await).await;
+}
+
+#[tokio::test]
+async fn the_controller_syncs_from_postgres_and_s3_with_a_role_that_only_selects() {
+    let (postgres, seaweed, mut world) = tokio::join!(Postgres::start(), Seaweed::start(), World::new());
+    let writer = seaweed.with_store(json!({"uri": postgres.uri("owner:owner"), "warehouse": "s3://files"}));
+    let first = pyiceberg(&writer, CREATE).await;
+    let role = "CREATE ROLE reader LOGIN PASSWORD 'hunter2'; GRANT SELECT ON iceberg_tables TO reader";
+    postgres.execute(role).await.unwrap();
+    world.config["catalog"] = seaweed.with_store(json!({"uri": postgres.uri("reader")}));
+    world.env.push(("ICESYNC_CATALOG_PASSWORD".into(), "hunter2".into()));
+    assert_jobs_follow_an_edit(&world, &writer, first).await;
+}
+
+/// As [`assert_follows_an_edit`], but through the binary, etcd and Chroma.
+async fn assert_jobs_follow_an_edit(world: &World, writer: &Value, first: i64) {
     world.spec("articles", json!({"table": "docs.articles", "text": ["body"]})).await;
     world.replica().await;
-
-    world.sync("docs.articles", pyiceberg(&writer, CREATE).await).await;
+    world.sync("docs.articles", first).await;
     world.assert_holds("articles", &created()).await;
     world.take_written_ids();
-    world.sync("docs.articles", pyiceberg(&writer, EDIT).await).await;
+    world.sync("docs.articles", pyiceberg(writer, EDIT).await).await;
     world.assert_holds("articles", &edited()).await;
     assert_eq!(world.take_written_ids(), ["3", "4"]);
 }
