@@ -13,6 +13,10 @@ use futures::TryStreamExt;
 use icesync_api::{SnapshotId, config::CatalogConfig};
 use icesync_lake::{Catalog, Projection, Selection, Table};
 use icesync_testkit::{Deletes, Row, RustTable, SqlCatalog, rows};
+use nix::sys::{
+    resource::{UsageWho, getrusage},
+    time::TimeValLike,
+};
 use rand::{Rng, SeedableRng, distr::Alphanumeric, rngs::StdRng};
 use serde_json::json;
 
@@ -77,8 +81,8 @@ impl Synced {
         Self { sql, table, catalog, head, rows, bytes }
     }
 
-    /// Commits ten rows, new or else replacing others, and gives the time and bytes that following the commit takes.
-    async fn commit(&mut self, how: Option<Deletes>, round: u64) -> (Duration, u64) {
+    /// Commits ten rows, new or else replacing others, and gives what following the commit takes.
+    async fn commit(&mut self, how: Option<Deletes>, round: u64) -> Cost {
         let numbers = (0..10).map(|n| if how.is_some() { round * 10 + n } else { self.rows + round * 10 + n });
         let ids: Vec<Row> = rows(numbers.clone().map(|number| json!({"id": key(number)})).collect::<Vec<_>>());
         let new = batch(&self.table, numbers, 101 + round as usize % 7);
@@ -86,15 +90,28 @@ impl Synced {
         let (from, to) = (self.head, commit.add_batch(&new).commit().await);
         self.head = to;
 
-        let (start, before) = (Instant::now(), self.catalog.bytes_read());
+        let (start, cpu, bytes) = (Instant::now(), cpu_time(), self.catalog.bytes_read());
         let table = self.catalog.load(TABLE).await.unwrap();
         let changes = table.changes(Some(SnapshotId(from)), Some(SnapshotId(to)), &projection(&table)).await.unwrap();
         assert_eq!(count_rows(&table, to, changes.keys).await, 10);
-        (start.elapsed(), self.catalog.bytes_read() - before)
+        Cost { time: start.elapsed(), cpu: cpu_time() - cpu, bytes: self.catalog.bytes_read() - bytes }
     }
 }
 
-fn median(mut times: Vec<Duration>) -> Duration {
+struct Cost {
+    time: Duration,
+    cpu: Duration,
+    bytes: u64,
+}
+
+/// Of all threads. Unlike the clock, it hardly depends on what else the machine does.
+fn cpu_time() -> Duration {
+    let usage = getrusage(UsageWho::RUSAGE_SELF).unwrap();
+    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
+}
+
+fn median(costs: &[Cost], of: fn(&Cost) -> Duration) -> Duration {
+    let mut times: Vec<_> = costs.iter().map(of).collect();
     times.sort();
     times[times.len() / 2]
 }
@@ -105,43 +122,52 @@ async fn small_commits() {
     for (name, how, count) in [
         ("appended", None, 21),
         ("upserted by position", Some(Deletes::Position), 5),
+        ("upserted by copy-on-write", Some(Deletes::CopyOnWrite), 3),
         ("upserted by equality", Some(Deletes::Equality), 21),
     ] {
-        let (mut on_small, mut on_large, mut most) = (Vec::new(), Vec::new(), 0);
+        let (mut on_small, mut on_large) = (Vec::new(), Vec::new());
         for round in rounds.by_ref().take(count) {
-            on_small.push(small.commit(how, round).await.0);
-            let (time, bytes) = large.commit(how, round).await;
-            on_large.push(time);
-            most = most.max(bytes);
+            on_small.push(small.commit(how, round).await);
+            on_large.push(large.commit(how, round).await);
         }
-        let (on_small, on_large) = (median(on_small), median(on_large));
+        let compare = |of| {
+            let (on_small, on_large) = (median(&on_small, of), median(&on_large, of));
+            format!("{on_large:.2?} against {on_small:.2?}, ratio {:.2}", on_large.div_duration_f64(on_small))
+        };
+        let most = on_large.iter().map(|cost| cost.bytes).max().unwrap();
         println!(
-            "10 rows {name}: {on_large:.2?} on 5,000,000 rows, {on_small:.2?} on 50,000, ratio {:.2} (goal: 2); \
-             read at most {:.4}% of the table (goal: 1%)",
-            on_large.div_duration_f64(on_small),
-            100.0 * most as f64 / large.bytes as f64
+            "10 rows {name}, on 5,000,000 rows against 50,000 (goal: 2): CPU {}; clock {}; \
+             read at most {most} bytes, {:.4}% of {} MiB (goal: 1%)",
+            compare(|cost| cost.cpu),
+            compare(|cost| cost.time),
+            100.0 * most as f64 / large.bytes as f64,
+            large.bytes >> 20
         );
     }
 }
 
 async fn equality_commits() {
     let mut synced = Synced::new(10).await;
-    let mut times = Vec::new();
+    let (mut costs, mut heads) = (Vec::new(), vec![synced.head]);
     for round in 0..500 {
         // The same hundred keys again and again, as a stream of upserts has them.
-        times.push(synced.commit(Some(Deletes::Equality), round % 10).await.0);
+        costs.push(synced.commit(Some(Deletes::Equality), round % 10).await);
+        heads.push(synced.head);
     }
-    let total = |commits: usize| times[..commits].iter().sum::<Duration>();
+    let total = |commits: usize| costs[..commits].iter().map(|cost| cost.cpu).sum::<Duration>();
     println!(
-        "equality deletes: 500 commits {:.2?}, 250 commits {:.2?}, ratio {:.2} (linear: 2, quadratic: 4); \
-         median of the first 100 {:.2?}, of the last 100 {:.2?}",
+        "equality deletes, CPU: 500 commits {:.2?}, 250 commits {:.2?}, ratio {:.2} (linear: 2, quadratic: 4); \
+         median of each 100 {:.2?}",
         total(500),
         total(250),
         total(500).div_duration_f64(total(250)),
-        median(times[..100].into()),
-        median(times[400..].into())
+        costs.chunks(100).map(|costs| median(costs, |cost| cost.cpu)).collect::<Vec<_>>()
     );
-    in_new_process("scan after 500 equality deletes", &synced.sql, None, synced.head, 50_000);
+    for commits in [125, 250, 500] {
+        let (sql, head) = (&synced.sql, heads[commits]);
+        in_new_process(&format!("{commits} equality deletes in one step"), sql, Some(heads[0]), head, 100);
+        in_new_process(&format!("scan after {commits} equality deletes"), sql, None, head, 50_000);
+    }
 }
 
 async fn rewrite(name: &str, rows: u64, files: u64, characters: usize) {
@@ -174,17 +200,19 @@ async fn measure(task: &str) {
     let table = open(&uri).load(TABLE).await.unwrap();
     let start = Instant::now();
     let count = match from.map(SnapshotId) {
-        None => Some(count_rows(&table, to, Selection::All).await),
-        from => table.changes(from, Some(SnapshotId(to)), &projection(&table)).await.unwrap().keys.count(),
+        None => count_rows(&table, to, Selection::All).await,
+        from => {
+            let changes = table.changes(from, Some(SnapshotId(to)), &projection(&table)).await.unwrap();
+            count_rows(&table, to, changes.keys).await
+        }
     };
     let time = start.elapsed();
-    assert_eq!(count, Some(expected));
-    let usage = nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_SELF).unwrap();
-    let cpu = nix::sys::time::TimeValLike::num_milliseconds(&(usage.user_time() + usage.system_time()));
+    assert_eq!(count, expected);
+    let cpu = cpu_time();
     // The peak that `getrusage` gives is inherited from the parent.
     let status = std::fs::read_to_string("/proc/self/status").expect("the benchmark needs Linux");
     let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<u64>().ok());
-    println!("{name}: {time:.1?}, {cpu} ms of CPU, {} MiB at the peak", peak.unwrap() >> 10);
+    println!("{name}: {time:.1?}, {cpu:.1?} of CPU, {} MiB at the peak", peak.unwrap() >> 10);
 }
 
 #[tokio::main]
