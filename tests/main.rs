@@ -12,4 +12,5 @@ mod models;
 mod ordering;
 mod random_histories;
 mod replicas;
+mod specs;
 mod stamps;
