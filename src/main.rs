@@ -12,7 +12,7 @@ mod request;
 mod subject;
 mod watch;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{io::Write, path::PathBuf};
 
 use clap::Parser;
 
@@ -43,19 +43,23 @@ enum Exit {
     Error,
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(match exit {
-            Exit::Success => 0,
-            Exit::Failure => 1,
-            Exit::Error => 2,
-            Exit::TimedOut => 3,
-            Exit::TooManySetAside => 4,
-        })
+impl Exit {
+    /// Skips C's exit handlers, which would destroy ONNX Runtime's statics under a thread that still runs the model.
+    fn end_process(self) -> ! {
+        let code = match self {
+            Self::Success => 0,
+            Self::Failure => 1,
+            Self::Error => 2,
+            Self::TimedOut => 3,
+            Self::TooManySetAside => 4,
+        };
+        drop(std::io::stdout().flush());
+        // SAFETY: `_exit` has no preconditions.
+        unsafe { nix::libc::_exit(code) }
     }
 }
 
-fn main() -> ExitCode {
+fn main() {
     let cli = Cli::parse();
     // Several crates bring TLS, and rustls will not choose among their providers by itself.
     drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
@@ -69,5 +73,5 @@ fn main() -> ExitCode {
         output::note(&format!("error: {error:#}"));
         Exit::Error
     };
-    outcome.unwrap_or_else(report).into()
+    outcome.unwrap_or_else(report).end_process()
 }
