@@ -15,6 +15,7 @@ mod repair;
 mod retry;
 mod rollback;
 mod schema;
+mod status;
 mod submit;
 mod suspend;
 mod verify;
@@ -45,6 +46,8 @@ pub enum Command {
     ///
     /// Exit codes: 0 searchable, 1 failed, 2 error, 3 timeout, 4 too many rows set aside.
     Wait(wait::Args),
+    /// Show how fresh each collection is, and what it waits for.
+    Status(status::Args),
     /// List jobs, newest first.
     Jobs(jobs::Args),
     /// Compare a collection with its table, record by record. It writes nothing.
@@ -86,6 +89,7 @@ impl Command {
             Self::Apply(args) => apply::run(&context()?, args).await,
             Self::Submit(args) => submit::run(&context()?, args).await,
             Self::Wait(args) => wait::run(&context()?, args).await,
+            Self::Status(args) => status::run(&context()?, args).await,
             Self::Jobs(args) => jobs::run(&context()?, args).await,
             Self::Verify(args) => verify::run(&context()?, args).await,
             Self::Explain(args) => explain::run(&context()?, args).await,

@@ -7,6 +7,7 @@ mod explain;
 mod manage;
 mod plan;
 mod reference;
+mod status;
 mod verify;
 mod wait;
 
