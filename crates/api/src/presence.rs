@@ -44,6 +44,13 @@ pub struct Progress {
     pub counts: Counts,
 }
 
+impl Progress {
+    /// The rows of the pass, if it is one that embeds.
+    pub fn rows_to_embed(&self) -> u64 {
+        if self.phase == Phase::Embedding { self.rows_total } else { 0 }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Phase {

@@ -116,6 +116,9 @@ pub struct Rebuild {
     pub started_at: Timestamp,
     /// What the rebuild has cost so far.
     pub cost: Counts,
+    /// The rows of its largest pass of embedding. After an interruption a pass has only the rows that are left.
+    #[serde(default)]
+    pub rows_total: u64,
     /// The mod revision of the spec with which it reached its phase.
     pub spec_revision: Revision,
     /// The snapshot at which it stalled. It runs again when the live collection moves on, so that deletes reach it.

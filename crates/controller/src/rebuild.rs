@@ -213,6 +213,7 @@ impl Builder {
             message: None,
             started_at: Timestamp::now(),
             cost: Counts::default(),
+            rows_total: 0,
             spec_revision: self.hold.spec_revision(),
             stalled_at: None,
             generation: Generation::default(),
@@ -256,9 +257,11 @@ impl Builder {
         self.booked = Instant::now();
         let mut cost = self.hold.state().rebuild.map(|rebuild| rebuild.cost).unwrap_or_default();
         cost += spent;
+        let rows_total = self.carry.progress().rows_to_embed();
         let book = |state: &mut State| {
             if let Some(rebuild) = &mut state.rebuild {
                 (rebuild.cost, rebuild.spec_revision) = (cost, self.hold.spec_revision());
+                rebuild.rows_total = rebuild.rows_total.max(rows_total);
                 rebuild.message.take_if(|_| has_moved);
                 rebuild.generation.writing &= !release;
             }

@@ -1,7 +1,7 @@
 //! One collection's line in the overview.
 
 use icesync_api::{
-    CollectionName, Condition, ConditionKind, Fault, Interval, Model, Phase, Progress, Reason, Role, SnapshotId, State,
+    CollectionName, Condition, ConditionKind, Fault, Interval, Model, Progress, Reason, Role, SnapshotId, State,
     Verified,
 };
 use icesync_store::View;
@@ -137,11 +137,12 @@ impl CollectionSummary {
                 (Health::Waiting, Some(Reason::NoReplica), Some(format!("no replica serves the group `{group}`")))
             }
             _ if is_due => (Health::Syncing, Some(Reason::Syncing), None),
-            (Some(it), _) if it.kind == ConditionKind::Reconciling => {
-                (Health::Behind, Some(Reason::Interrupted), Some("its last run did not finish".into()))
+            (None, _) if view.state(&self.name).is_none() => {
+                (Health::New, None, Some("no job has synced it yet".into()))
             }
-            (None, _) if self.synced_at.is_none() => (Health::New, None, Some("no job has synced it yet".into())),
-            (None, _) => (Health::Behind, None, Some("its last run did not finish".into())),
+            (None | Some(Condition { kind: ConditionKind::Reconciling, .. }), _) => {
+                (Health::Behind, None, Some("its last run did not finish".into()))
+            }
             _ if is_behind => (Health::Behind, None, Some("the table has commits that no job has asked for".into())),
             (Some(it), _) => because(Health::Ready, it),
         }
@@ -154,10 +155,6 @@ impl Work {
         let counted = claim.progress.as_ref().filter(|progress| progress.rows_total > 0);
         let ratio = counted.map(|progress| (progress.rows_done as f64 / progress.rows_total as f64).min(1.0));
         Some(Self { node: claim.node.clone(), since: claim.since, progress: claim.progress.clone(), ratio })
-    }
-
-    pub(super) fn is_embedding(&self) -> bool {
-        self.progress.as_ref().is_some_and(|progress| progress.phase == Phase::Embedding)
     }
 }
 

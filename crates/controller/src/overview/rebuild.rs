@@ -48,24 +48,30 @@ pub struct RetiredSummary {
     pub retired_at: Timestamp,
     /// When its rollback window ends.
     pub dropped_at: Option<Timestamp>,
+    /// Why it lags behind the live collection.
+    pub message: Option<String>,
 }
 
 impl RebuildSummary {
     pub(super) fn of(view: &View, name: &CollectionName, state: &State) -> Option<Self> {
         let (rebuild, work) = (state.rebuild.as_ref()?, Work::of(view, name, Role::Rebuild));
-        let filling = work.as_ref().filter(|work| work.is_embedding()).and_then(|work| work.ratio);
+        let progress = work.as_ref().and_then(|work| work.progress.clone()).unwrap_or_default();
         let is_filled = rebuild.phase.is_built() || rebuild.generation.synced_at.is_some();
         let mut cost = rebuild.cost;
-        if let Some(progress) = work.as_ref().and_then(|work| work.progress.as_ref()) {
-            cost += progress.counts;
-        }
+        cost += progress.counts;
+        let share = match rebuild.rows_total.max(progress.rows_to_embed()) {
+            0 if progress.rows_total == 0 => 0.0,
+            // Vectors that need no embedder are written while comparing.
+            0 => cost.rows_changed as f64 / progress.rows_total as f64,
+            total => cost.rows_changed as f64 / total as f64,
+        };
         let (wait, waiting_for) = wait(view, name, state, rebuild).unzip();
         Some(Self {
             name: rebuild.name.clone(),
             phase: rebuild.phase,
             model: rebuild.generation.model.clone(),
             started_at: rebuild.started_at,
-            ratio: if is_filled { 1.0 } else { filling.unwrap_or_default() },
+            ratio: if is_filled { 1.0 } else { share.min(0.99) },
             cost,
             wait,
             waiting_for,
@@ -108,6 +114,7 @@ impl RetiredSummary {
             snapshot: retired.generation.snapshot,
             retired_at: retired.retired_at,
             dropped_at: view.spec(name).and_then(|spec| generations::expiry(spec, state)),
+            message: retired.message.clone(),
         })
     }
 }

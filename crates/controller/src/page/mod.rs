@@ -8,7 +8,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 use jiff::Timestamp;
-use minijinja::{Environment, Value, value::Serde};
+use minijinja::{Environment, HtmlEscape, Value, value::Serde};
 use serde::{Deserialize, Serialize};
 
 use crate::{CollectionSummary, Health, Overview, lookout, replica::Replica};
@@ -24,6 +24,7 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates.add_global("script", Value::from_safe_string(include_str!("page.js").into()));
     templates.add_filter("span", span);
     templates.add_filter("since", |then: &str, now: &str| between(then, now).map(span));
+    templates.add_filter("prose", prose);
     templates.add_filter("figure", figure);
     templates.add_filter("percent", |ratio: f64| (ratio * 100.0) as u8);
     templates
@@ -118,6 +119,15 @@ fn span(seconds: f64) -> String {
         whole @ ..86_400 => format!("{} h {} min", whole / 3600, whole / 60 % 60),
         whole => format!("{} d {} h", whole / 86_400, whole / 3600 % 24),
     }
+}
+
+/// A message as HTML, with what it puts in backticks as code.
+fn prose(message: &str) -> Value {
+    let part = |(index, text)| match index % 2 {
+        0 => HtmlEscape(text).to_string(),
+        _ => format!("<code>{}</code>", HtmlEscape(text)),
+    };
+    Value::from_safe_string(message.split('`').enumerate().map(part).collect())
 }
 
 fn figure(number: u64) -> String {

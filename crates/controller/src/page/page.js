@@ -4,10 +4,10 @@ async function refresh() {
   if (!document.hidden) {
     try {
       const reply = await fetch(location.href, { signal: AbortSignal.timeout(10000) });
-      const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main");
+      const fresh = (await reply.text()).match(/<main>(.*)<\/main>/s);
       if (!fresh) throw new Error(`status ${reply.status}`);
       // Someone may be copying an error.
-      if (getSelection().isCollapsed) document.querySelector("main").replaceWith(fresh);
+      if (getSelection().isCollapsed) document.querySelector("main").innerHTML = fresh[1];
       lost.hidden = true;
     } catch {
       lost.hidden = false;
