@@ -39,4 +39,4 @@ tools: protoc
 protoc:
 	@scripts/tool protoc
 
--include crates/lake/targets.mk deploy/targets.mk examples/targets.mk bench/targets.mk tests/targets.mk tests/models/targets.mk
+-include crates/*/targets.mk deploy/targets.mk examples/targets.mk bench/targets.mk tests/targets.mk tests/models/targets.mk

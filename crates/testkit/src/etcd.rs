@@ -207,6 +207,11 @@ impl Etcd {
         client.compact(written.header().expect("a header").revision(), None).await.expect("etcd compacts");
     }
 
+    pub async fn has_compacted(&self, revision: i64) -> bool {
+        let options = etcd_client::GetOptions::new().with_revision(revision);
+        self.client().await.get("/", Some(options)).await.is_err_and(|error| error.to_string().contains("compacted"))
+    }
+
     fn membership(&self, node: &Node) -> [String; 4] {
         let peers: Vec<_> = self.nodes.iter().map(|node| format!("{}={}", node.name, node.peer.url())).collect();
         [

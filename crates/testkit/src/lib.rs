@@ -41,7 +41,7 @@ pub use proxy::{Proxy, Request, Rule, When};
 pub use pyiceberg::{PyTable, articles};
 pub use replay::Replay;
 pub use replica::{Output, Replica};
-pub use tls::Certificates;
+pub use tls::{Certificates, http_client};
 pub use wait::{eventually, eventually_ok};
 pub use world::World;
 pub use writer::{Commit, Deletes, RustTable};

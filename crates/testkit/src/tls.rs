@@ -62,7 +62,7 @@ pub(crate) fn install_provider() {
 }
 
 /// For loopback: it loads no root certificates, which is slow, and follows no redirects.
-pub(crate) fn http_client() -> reqwest::Client {
+pub fn http_client() -> reqwest::Client {
     install_provider();
     let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
     builder.build().expect("an HTTP client")

@@ -1,0 +1,4 @@
+//! The leader's duties.
+
+mod follow;
+mod upkeep;
