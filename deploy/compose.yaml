@@ -10,6 +10,7 @@ services:
     environment:
       ICESYNC_ETCD_ENDPOINTS: http://etcd:2379
       ICESYNC_CHROMA_URL: http://chroma:8000
+      ICESYNC_CATALOG_NAME: ${ICESYNC_CATALOG_NAME:-default}
       ICESYNC_CATALOG_URI: sqlite:///${LAKE:?set LAKE to the absolute path of the folder that holds catalog.db}/catalog.db
     ports: ["127.0.0.1::9464"]
     volumes:

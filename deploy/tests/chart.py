@@ -9,7 +9,8 @@ import yaml
 DEPLOY = Path(__file__).resolve().parent.parent
 CHART = DEPLOY / "helm/icesync"
 PRODUCTION = yaml.safe_load((DEPLOY / "helm/values-production.yaml").read_text())
-TRIAL = {"etcd": {"enabled": True}, "chroma": {"enabled": True}}
+CATALOG = {"uri": "https://catalog.example.com"}
+TRIAL = {"etcd": {"enabled": True}, "chroma": {"enabled": True}, "config": {"catalog": CATALOG}}
 
 
 class Refused(Exception):

@@ -29,6 +29,7 @@ def test_chart_and_compose_file_name_the_crates_version():
         ({"config": {"node": "one-name-for-all"}}, "node"),
         ({"etcd": {}}, "set config.etcd.endpoints, or etcd.enabled=true"),
         ({"chroma": {}}, "set config.chroma.url, or chroma.enabled=true"),
+        ({"config": {}}, "set config.catalog.uri, or secretEnv.ICESYNC_CATALOG_URI"),
         ({"config": {"chroma": {"url": "http://elsewhere"}}}, "keep one"),
     ],
 )

@@ -3,6 +3,7 @@
 {{- include "icesync.refuseSecrets" (dict "path" "config" "value" .Values.config) }}
 {{- include "icesync.requireAddress" (dict "root" . "server" "etcd" "setting" "endpoints") }}
 {{- include "icesync.requireAddress" (dict "root" . "server" "chroma" "setting" "url") }}
+{{- include "icesync.requireAddress" (dict "root" . "server" "catalog" "setting" "uri") }}
 {{- $name := include "icesync.fullname" . }}
 {{- $own := dict "listen" "0.0.0.0:9464" }}
 {{- if .Values.etcd.enabled }}
@@ -14,19 +15,21 @@
 {{- mergeOverwrite $own (deepCopy .Values.config) | toYaml }}
 {{- end }}
 
-{{/* The binary's default address is the pod itself, where nothing listens. */}}
+{{/* The binary's default address is the pod itself, or none. Without a catalog it is ready, and fails every job. */}}
 {{- define "icesync.requireAddress" -}}
 {{- $values := .root.Values }}
 {{- $setting := printf "config.%s.%s" .server .setting }}
 {{- $inConfig := get (get $values.config .server | default dict) .setting }}
 {{- $variable := printf "ICESYNC_%s_%s" .server .setting | upper }}
 {{- $inEnv := or (hasKey $values.secretEnv $variable) (contains $variable (toJson $values.extraEnv)) }}
-{{- if (get $values .server).enabled }}
+{{- $trial := get $values .server | default dict }}
+{{- if $trial.enabled }}
 {{- if or $inConfig $inEnv }}
 {{- fail (printf "%s.enabled starts a trial server, but %s or %s names another; keep one" .server $setting $variable) }}
 {{- end }}
 {{- else if not (or $inConfig $inEnv $values.extraEnvFrom) }}
-{{- fail (printf "set %s, or %s.enabled=true for a trial" $setting .server) }}
+{{- $other := empty $trial | ternary (printf "secretEnv.%s" $variable) (printf "%s.enabled=true for a trial" .server) }}
+{{- fail (printf "set %s, or %s" $setting $other) }}
 {{- end }}
 {{- end }}
 
