@@ -71,9 +71,10 @@ def test_events_reach_a_followed_collection_and_late_ones_take_nothing_back(stac
         "2-changed.jsonl": {"holidays": leave(30)},
         "3-late.jsonl": {"holidays": leave(30), "expenses": "Hand in receipts within a month."},
     }
-    run(stack, "events", "icesync", "apply", "collection.yaml")
     for events, expected in expected_after.items():
         run(stack, "events", "python", "land_events.py", events)
+        if events == "1-created.jsonl":
+            run(stack, "events", "icesync", "apply", "collection.yaml")
         snapshot = str(head(stack, "wiki.document_events"))
         wait_until(events, lambda snapshot=snapshot: stack.get("/sync/state/documents").get("snapshot") == snapshot)
         assert documents(stack, "documents") == expected
