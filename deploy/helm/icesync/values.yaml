@@ -27,9 +27,10 @@ modelCache:
   existingClaim: ""       # ReadWriteMany, since the replicas are on several nodes
   sizeLimit: 2Gi          # without a claim
 
+# A local model takes memory for each core that it may use, up to eight. With a hosted one, far less will do.
 resources:
-  requests: {cpu: 500m, memory: 512Mi}
-  limits: {memory: 2Gi}
+  requests: {cpu: 500m, memory: 1536Mi}
+  limits: {memory: 4Gi}
 
 # Replicas spread evenly over each of these. DoNotSchedule makes that a requirement.
 # Add topology.kubernetes.io/zone only if all nodes have it: a node that lacks one key is left out of every spread.
