@@ -13,11 +13,13 @@ async fn a_model_is_priced_built_promoted_rolled_back_and_purged() {
 
     scene.edit(json!({"embedder": "other", "promote": "manual"})).await;
     scene.rebuild_is("Ready").await;
+    let status = scene.cli(&["status", NAME]).await;
+    assert!(status.stdout.contains(NEW) && status.stdout.contains("icesync promote articles"), "{status:#?}");
     scene.cli(&["promote", NAME]).await.exits(0);
     scene.assert_equal(NAME, NEW).await;
     scene.cli(&["verify", NAME]).await.exits(0);
 
-    scene.cli(&["rollback", NAME]).await.exits(0);
+    scene.cli(&["rollback", NAME, "--force"]).await.exits(0);
     scene.assert_equal(NAME, OLD).await;
     scene.cli(&["verify", NAME]).await.exits(0);
 

@@ -40,12 +40,16 @@ fn kind_of(request: &Request) -> String {
     .into()
 }
 
+/// Its leases are short. The recheck that follows a switch is put off, so that it cannot mend what a crash left.
+async fn mortal_world() -> World {
+    let mut world = World::new().await;
+    world.configure(json!({"etcd": {"lease_ttl": "3s"}, "settle_time": "1h"}));
+    world
+}
+
 impl Change {
     async fn prepare(self) -> Scene {
-        let mut world = World::new().await;
-        // The recheck that follows a switch is kept out of the way, so that it cannot mend what a crash left.
-        world.configure(json!({"etcd": {"lease_ttl": "3s"}, "settle_time": "1h"}));
-        let scene = Scene::on(world, 5).await;
+        let scene = Scene::on(mortal_world().await, 5).await;
         if self == Self::Cancellation {
             scene.edit(json!({"embedder": "other", "promote": "manual"})).await;
             scene.rebuild_is("Ready").await;
@@ -117,7 +121,7 @@ impl Change {
         // Hanging up does not cancel a write, so the dead replica's may land after all.
         if !point.has_landed {
             call.release().await;
-            scene.ask(json!({"action": "recheck", "again_at": "2000-01-01T00:00:00Z"})).await;
+            end_the_settling_time(&scene).await;
             come_to_rest(&scene).await;
             self.assert_done(&scene).await;
         }
@@ -143,16 +147,25 @@ impl Change {
 
     /// `writes` are the kinds of call that must be among those at which it was killed.
     async fn survives_every_crash(self, writes: &[&str]) {
-        let cases = futures::stream::iter(self.points().await).map(async |point| {
+        let cases = futures::stream::iter(self.points().await).map(|point| async move {
             eprintln!("starting {point:?}");
             let reached = self.crash_at(&point).await;
             eprintln!("passed {point:?}");
             reached.then_some((point.kind, point.has_landed))
         });
-        let reached: BTreeSet<_> = cases.buffer_unordered(CASES_AT_ONCE).filter_map(async |it| it).collect().await;
+        let reached: BTreeSet<_> = cases.buffer_unordered(CASES_AT_ONCE).filter_map(std::future::ready).collect().await;
         for (kind, has_landed) in writes.iter().flat_map(|kind| [(*kind, false), (*kind, true)]) {
             assert!(reached.contains(&(kind.into(), has_landed)), "no crash at {kind}: {reached:?}");
         }
+    }
+}
+
+/// Runs the rechecks that the controller has filed for later.
+async fn end_the_settling_time(scene: &Scene) {
+    for (id, mut request) in scene.keys.list("requests/").await {
+        request["again_at"] = "2000-01-01T00:00:00Z".into();
+        scene.keys.put(&format!("requests/{id}"), request).await;
+        scene.keys.wait_absent(&format!("requests/{id}")).await;
     }
 }
 
@@ -187,8 +200,8 @@ async fn a_kill_at_any_step_of_a_cancellation_leaves_only_the_live_collection() 
 
 #[tokio::test]
 async fn the_successor_of_a_killed_builder_embeds_only_what_is_missing() {
-    let mut world = World::new().await;
-    world.configure(json!({"etcd": {"lease_ttl": "3s"}, "embedders": {"other": {"batch_size": 10, "concurrency": 1}}}));
+    let mut world = mortal_world().await;
+    world.configure(json!({"embedders": {"other": {"batch_size": 10, "concurrency": 1}}}));
     let scene = Scene::on(world, 50).await;
     let stuck = scene.embedder.on(asks_for(NEW)).skip(2).times(1).hold();
     let written = scene.proxy.on(Request::writes_vectors).times(1).hold_reply();
@@ -203,4 +216,22 @@ async fn the_successor_of_a_killed_builder_embeds_only_what_is_missing() {
     scene.live_is(NEW).await;
     scene.assert_equal(NAME, NEW).await;
     assert_eq!(scene.embedder.texts().len(), 50 - kept.len());
+}
+
+#[tokio::test]
+async fn a_dead_builders_late_write_is_mended_while_the_rebuild_waits_for_promotion() {
+    let mut scene = Scene::on(mortal_world().await, 5).await;
+    let late = scene.proxy.on(Request::writes_vectors).times(1).hold();
+    scene.edit(json!({"embedder": "other", "promote": "manual"})).await;
+    late.hit().await;
+    scene.leader().await.kill();
+    scene.replica().await;
+    let name = name_of(&scene.rebuild_is("Ready").await);
+    scene.publish(&[1, 2, 3, 4, 5], articles([6])).await;
+    come_to_rest(&scene).await;
+    late.release().await;
+    assert_ne!(scene.database.ids(&name).await, ["6"]);
+
+    end_the_settling_time(&scene).await;
+    scene.assert_equal(&name, NEW).await;
 }

@@ -1,6 +1,6 @@
 //! What can happen while the second collection is being built.
 
-use icesync_testkit::vector;
+use icesync_testkit::{Proxy, vector};
 
 use super::*;
 
@@ -211,4 +211,34 @@ async fn a_purge_removes_every_generation_and_nothing_else() {
     assert_eq!(scene.database.collection_names().await, [theirs]);
     let left = scene.keys.list("").await;
     assert!(!left.keys().any(|key| key.contains(&format!("/{NAME}"))), "{left:?}");
+}
+
+#[tokio::test]
+async fn a_new_model_that_a_replica_cannot_load_holds_up_no_job() {
+    let mut world = World::new().await;
+    let hub = Proxy::start(&world.embedder.url()).await;
+    hub.always().fail(503);
+    let cache = world.folder.path().join("hub").display().to_string();
+    let variables = [("HF_ENDPOINT", hub.url()), ("HF_HOME", cache.clone()), ("HF_HUB_CACHE", cache)];
+    world.env.extend(variables.map(|(name, value)| (name.to_owned(), value)));
+    world.env.push(("HF_HUB_OFFLINE".into(), "0".into()));
+    let mut scene = Scene::on(world, 5).await;
+    scene.edit(json!({"embedder": "other", "promote": "manual"})).await;
+
+    for (id, meets_it_in_a_promotion) in [(6, false), (7, true)] {
+        scene.rebuild_is("Ready").await;
+        scene.leader().await.terminate().await;
+        if meets_it_in_a_promotion {
+            scene.file(json!({"action": "promote"})).await;
+        }
+        let cut_off = scene.replica_with(json!({"embedders": {"other": {"tokenizer": "some/model"}}})).await;
+        scene.publish(&[], articles([id])).await;
+        scene.assert_equal(NAME, OLD).await;
+        scene.state_when(|state| message_of(&state["rebuild"]).contains("some/model")).await;
+        cut_off.terminate().await;
+        scene.replica().await;
+    }
+    scene.ask(json!({"action": "retry"})).await;
+    scene.live_is(NEW).await;
+    scene.assert_equal(NAME, NEW).await;
 }

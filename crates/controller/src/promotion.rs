@@ -1,6 +1,6 @@
 //! Decides at the last moment whether a standby may take the name, and begins the switch.
 
-use icesync_api::{Action, Fault, Key, RebuildPhase, Result, State, to_json};
+use icesync_api::{Action, Fault, Key, Reason, RebuildPhase, Result, State, to_json};
 use icesync_engine::Site;
 use icesync_lake::Place;
 
@@ -17,6 +17,11 @@ pub(crate) async fn promote(hold: &Hold) -> Result<()> {
         Ok(true) => {}
         Ok(false) => return hold.commit(Edit::state(&catch_up)).await,
         Err(Fault::Stalled { message, .. }) => return hold.commit(Edit::state(&|state| stall(state, &message))).await,
+        // Jobs must not wait for it, and another replica would only find the rebuild ready again.
+        Err(fault) if fault.reason() == Reason::EmbedderUnavailable => {
+            let message = format!("{fault} (on {}; once it is mended, run `icesync retry`)", hold.replica.node);
+            return hold.commit(Edit::state(&|state| stall(state, &message))).await;
+        }
         Err(fault) => return Err(fault),
     }
     hand_over_metadata(hold).await?;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::{
-    canary, cleanup, due,
+    canary, cleanup, due, gate,
     generations::is_wanted,
     hold::{Assignment, Edit, Hold},
     intake, order, promotion,
@@ -74,6 +74,7 @@ pub(crate) async fn run(assignment: Assignment) -> bool {
 
 impl Builder {
     async fn serve(&mut self) -> Result<()> {
+        gate::recheck_interrupted(&self.hold, &[Slot::Rebuild]).await;
         while self.hold.is_open() {
             let fault = match self.round().await {
                 Ok(Round::Released) => return Ok(()),

@@ -57,6 +57,10 @@ fn explain(state: &mut State, slot: Slot, why: Option<&str>) {
 
 /// A standby that cannot be kept in sync must not hold up the live collection, nor go on showing deleted rows.
 pub(crate) async fn give_up(hold: &Hold, slot: Slot, fault: Fault) -> Result<()> {
+    // The holder of the rebuild claim can wait for a model that does not load. Jobs cannot.
+    if slot == Slot::Rebuild && fault.reason() == Reason::EmbedderUnavailable {
+        return hold.commit(Edit::state(&switch::reopen)).await;
+    }
     let Fault::Stalled { reason, message } = &fault else { return Err(fault) };
     // One replica's mistaken config must not cost the way back.
     if slot == Slot::Retired && *reason == Reason::ModelChanged {
