@@ -78,7 +78,8 @@ fn describe_all(overview: &Overview, page: &mut Page) {
 }
 
 fn describe_one(it: &CollectionSummary, page: &mut Page) {
-    let because = it.reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
+    let reason = it.reason.map(|reason| reason.to_string()).filter(|reason| *reason != it.health.to_string());
+    let because = reason.map(|reason| format!(" ({reason})")).unwrap_or_default();
     let follow = it.follow.map(|every| format!(", followed every {every}")).unwrap_or_default();
     let times = [("committed", it.committed_at), ("synced", it.synced_at)];
     let times: String = times.iter().filter_map(|(what, at)| Some(format!(", {what} {}", ago((*at)?)))).collect();
@@ -117,7 +118,9 @@ fn describe_one(it: &CollectionSummary, page: &mut Page) {
 
 fn messages(it: &CollectionSummary) -> impl Iterator<Item = String> {
     let unread = it.lag.as_ref().and_then(|lag| lag.error.as_ref()).filter(|error| it.message.as_ref() != Some(error));
-    it.message.clone().into_iter().chain(unread.map(|error| format!("its table cannot be read from here: {error}")))
+    let unread = unread.map(|error| format!("its table cannot be read from here: {error}"));
+    let lagging = it.retired.as_ref().and_then(|retired| retired.message.as_ref());
+    [it.message.clone(), unread, lagging.map(|why| format!("the retired collection lags: {why}"))].into_iter().flatten()
 }
 
 /// Failed jobs, and the replicas.

@@ -144,6 +144,13 @@ impl Report<'_> {
 }
 
 fn detail(Difference { row, records }: &Difference) -> String {
+    if let [first, _, ..] = &records[..]
+        && records.iter().all(|it| it.flaw == first.flaw)
+    {
+        let ids: Vec<_> = records.iter().take(RECORDS_A_LINE).map(|it| it.id.as_str()).collect();
+        let more = if records.len() > ids.len() { ", ..." } else { "" };
+        return format!("{} records ({}{more}): {}", records.len(), ids.join(", "), first.flaw);
+    }
     let mut parts: Vec<_> = (records.iter().take(RECORDS_A_LINE))
         .map(|it| match records.len() == 1 && it.id == row.as_str() {
             true => it.flaw.to_string(),

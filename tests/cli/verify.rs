@@ -1,6 +1,6 @@
 //! `verify` finds each kind of drift and writes nothing; `repair` mends it with the least embedding.
 
-use icesync_testkit::{Output, Proxy, PyTable, World, articles, vector};
+use icesync_testkit::{Chroma, Etcd, Output, Proxy, PyTable, World, articles, eventually, vector};
 use serde_json::{Value, json};
 
 use super::{assert_says, each, refuse, run, spec, synced};
@@ -72,7 +72,10 @@ async fn each_kind_of_drift_is_named_and_then_mended_with_the_least_embedding() 
     assert_eq!(found(&report), expected);
     let text = run(&world, "verify articles --limit 3", 1).await.stdout;
     assert_says(&text, &["stale 3 the metadata differs in category", "differs in added", "stale ... 2 more"]);
-    assert_says(&text, &["2 missing, 3 extra, 5 stale", "`icesync repair articles` mends this"]);
+    assert_says(
+        &text,
+        &["extra 99 2 records (99, 99#1)", "2 missing, 3 extra, 5 stale", "`icesync repair articles` mends this"],
+    );
     assert!(!world.proxy.take_requests().iter().any(|request| request.writes()));
     assert_eq!((world.keys.list("").await, world.embedder.texts()), (keys, vec![]));
 
@@ -157,8 +160,10 @@ async fn a_sync_that_overlaps_it_is_not_drift_and_hides_none() {
     table.delete("id = 3").await;
     world.submit("db.articles", table.update("id = 4", json!({"body": "Slow."})).await).await;
     embedding.hit().await;
+    eventually("the delete", || async { !world.database.ids("articles").await.contains(&"3".into()) }).await;
     let report = run(&world, "verify articles --json", 1).await.json();
     assert_eq!(found(&report), drift);
+    assert_eq!(report["rows_in_flight"], 1, "the delete is done, and the edit waits for the embedder");
 }
 
 #[tokio::test]
@@ -168,13 +173,27 @@ async fn a_dropped_collection_is_all_missing_and_what_cannot_be_compared_is_an_e
     world.database.drop_collection("articles").await;
     let report = run(&world, "verify articles --json -n 2", 1).await.json();
     assert_eq!((&report["missing"]["count"], each(&report["missing"]["rows"], "row")), (&json!(10), json!(["1", "2"])));
-    run(&world, "repair articles", 0).await;
+    assert_says(&run(&world, "repair articles", 0).await.stdout, &["10 rows mended"]);
     world.assert_holds("articles", &articles(1..=10)).await;
 
     assert_says(&run(&world, "verify articels", 2).await.stderr, &["did you mean `articles`"]);
     assert_says(&run(&world, "verify articles --snapshot 7", 2).await.stderr, &["has no snapshot 7"]);
     world.proxy.on(|request| request.route() == "get").fail(503);
     assert_says(&run(&world, "verify articles", 2).await.stderr, &["Chroma"]);
+}
+
+#[tokio::test]
+async fn a_collection_restored_from_an_older_copy_is_drift() {
+    let world = World::on(Etcd::shared().await, Chroma::private().await).await;
+    let table = synced(&world, spec()).await;
+    let backup = world.chroma.backup().await;
+    table.delete("id = 1").await;
+    world.sync("db.articles", table.append(articles([11])).await).await;
+    world.chroma.restore(&backup).await;
+    let report = run(&world, "verify articles --json", 1).await.json();
+    assert_eq!(found(&report), ["missing 11 11 absent", "extra 1 1 surplus"]);
+    assert_says(&run(&world, "repair articles", 0).await.stdout, &["2 rows mended"]);
+    world.assert_holds("articles", &articles(2..=11)).await;
 }
 
 #[tokio::test]

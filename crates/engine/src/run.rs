@@ -37,6 +37,8 @@ pub struct Run {
     is_new: bool,
     /// Whether `sync` may write any row, rather than those changed since the synced snapshot.
     is_full: bool,
+    /// Whether `sync` is making up for a collection that was dropped or restored, so that what it writes is drift.
+    is_restoring: bool,
     turn: Option<OwnedSemaphorePermit>,
 }
 
@@ -68,7 +70,15 @@ impl Run {
             site: site.into(),
         };
         let mender = Mender { writer, ledger: Mutex::default(), fresh: Fresh::default(), donor: None };
-        Self { mender, sync: Lane::new(), check: Lane::new(), is_new: true, is_full: false, turn: None }
+        Self {
+            mender,
+            sync: Lane::new(),
+            check: Lane::new(),
+            is_new: true,
+            is_full: false,
+            is_restoring: false,
+            turn: None,
+        }
     }
 
     pub fn with_ledger(mut self, ledger: Ledger) -> Self {
@@ -124,6 +134,7 @@ impl Run {
         let site = site.get_mut();
         let (has_base, generation) = (site.has_base(source), site.generation().clone());
         self.sync.strays_last = site.has_other_ids(source);
+        self.is_restoring = !has_base && site.was_synced_as(source) && generation.attempts.is_empty();
         self.sync.doubtful = !generation.attempts.is_empty();
         if !has_base && generation.snapshot.and_then(|id| table.snapshot(id)).is_none() {
             return Ok(Changes { keys: Selection::All, fresh: Fresh::default() });
@@ -263,6 +274,9 @@ impl Run {
         let generation = site.get_mut().finish(&**gate, source, table, attempt.snapshot).await?;
         if self.check.is_idle() {
             carry.paid().clear();
+        }
+        if std::mem::take(&mut self.is_restoring) {
+            self.check.rows_changed += self.sync.rows_changed;
         }
         (self.sync, self.is_full, self.mender.fresh) = (Lane::new(), false, Fresh::default());
         let ledger = self.mender.ledger();
