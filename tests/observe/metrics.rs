@@ -89,6 +89,28 @@ async fn the_age_is_that_of_the_oldest_commit_that_no_job_has_brought() {
 }
 
 #[tokio::test]
+async fn commits_are_counted_when_the_synced_snapshot_has_expired_or_its_table_was_replaced() {
+    let world = World::new().await;
+    let (table, first) = three_articles(&world, json!({})).await;
+    let replica = world.replica().await;
+    world.sync("db.articles", first).await;
+    replica.terminate().await;
+    table.append(articles([4])).await;
+    table.append(articles([5])).await;
+    table.expire(&[first]).await;
+    let replica = world.replica().await;
+    shows(&replica, &[("unsynced_commits{articles}", 2)]).await;
+    world.sync("db.articles", "main").await;
+    shows(&replica, &[(AGE, 0)]).await;
+
+    world.catalog.drop_table("db.articles").await;
+    world.articles("db.articles").await;
+    shows(&replica, &[("unsynced_commits{articles}", 1), ("stalled{articles}", 0)]).await;
+    world.sync("db.articles", "main").await;
+    shows(&replica, &[(AGE, 0)]).await;
+}
+
+#[tokio::test]
 async fn a_table_that_cannot_be_read_does_not_look_fresh() {
     let world = World::new().await;
     let (_, snapshot) = three_articles(&world, json!({})).await;
@@ -210,4 +232,19 @@ async fn a_rebuild_shows_its_progress_its_cost_and_why_it_waits() {
     world.keys.put("requests/articles/1", json!({"action": "promote"})).await;
     scrape_when(&replica, |it| it.keys().all(|name| !name.starts_with("rebuild"))).await;
     assert!(replica.get("/").await.1.contains("Can be rolled back for 23 h"));
+}
+
+#[tokio::test]
+async fn a_rebuild_that_needs_a_person_says_so_while_the_live_collection_is_well() {
+    let world = World::new().await;
+    let (_, snapshot) = three_articles(&world, json!({})).await;
+    let replica = world.replica().await;
+    world.sync("db.articles", snapshot).await;
+    world.embedder.on(|request| request.contains("second-12")).fail(401);
+    world.edit_spec("articles", json!({"embedder": "other"})).await;
+
+    let expected = [("rebuild_waiting{articles,Stalled}", 1), ("rebuild_progress_ratio{articles}", 0), (AGE, 0)];
+    assert_eq!(shows(&replica, &expected).await["stalled{articles}"], 0.0);
+    let (_, page) = replica.get("/").await;
+    assert!(page.split_once("Waiting: ").is_some_and(|(_, why)| why.contains("401")), "{page}");
 }

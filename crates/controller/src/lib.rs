@@ -4,6 +4,7 @@
 
 mod canary;
 mod checks;
+mod chore;
 mod cleanup;
 mod dependencies;
 mod due;

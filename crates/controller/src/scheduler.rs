@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use icesync_api::{CollectionName, Hash, JobId, Key, Role};
-use icesync_store::{Dirty, JobEntry, Session, Transaction, View};
+use icesync_api::{CollectionName, Hash, Role};
+use icesync_store::{Dirty, Session, View};
 use jiff::Timestamp;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, watch},
@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::{dependencies, due, hold::Assignment, rebuild, replica::Replica, triage::triage, worker};
+use crate::{chore::Chore, dependencies, due, hold::Assignment, rebuild, replica::Replica, triage::triage, worker};
 
 /// How long the replica that a collection belongs to has it to itself, before any other takes the work.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -129,12 +129,11 @@ impl Scheduler {
         let replica = self.replica.clone();
         let (view, now) = (replica.mirror.view(), Timestamp::now());
         let triage = triage(&view, table, &replica.dependencies);
-        let mut tidy: Vec<_> = triage.verdicts.iter().map(|(id, entry)| verdict(&view, id, entry, now)).collect();
+        let mut tidy: Vec<_> = triage.verdicts.into_iter().map(|(id, entry)| Chore::Verdict(id, entry)).collect();
         for collection in view.collections_of(table).chain(triage.runnable.keys()).collect::<BTreeSet<_>>() {
             for (id, modified, why) in due::void_requests(&view, collection) {
-                tracing::warn!(%collection, request = id, why, "a request cannot be met, and is removed");
-                let key = Key::Request(collection.clone(), id.clone());
-                tidy.push((Transaction::default().if_unchanged(key.clone(), modified).delete(key), None));
+                let (collection, id) = (collection.clone(), id.clone());
+                tidy.push(Chore::VoidRequest { collection, id, modified, why: why.into() });
             }
             if let Some(at) = due::next_time(&view, collection, now) {
                 self.wake(table, at.duration_since(now).unsigned_abs());
@@ -149,8 +148,7 @@ impl Scheduler {
                     changes.send_replace(());
                 } else if let Some(claim) = claim.filter(|claim| claim.lease == self.session.lease()) {
                     // Ours, with no worker: the answer to taking it was lost, or the worker crashed.
-                    let key = Key::Claim(collection.clone(), role);
-                    tidy.push((Transaction::default().if_created(key.clone(), claim.created).delete(key), None));
+                    tidy.push(Chore::IdleClaim { collection: collection.clone(), role, created: claim.created });
                 } else if claim.is_none() && (has_jobs || due::is_due(&view, collection, role, now)) {
                     self.notice(&view, work, table);
                     continue;
@@ -165,10 +163,8 @@ impl Scheduler {
             let pause = if tidy.is_empty() { POLL_DEPENDENCIES } else { RETRY_PAUSE };
             let replica = replica.clone();
             self.spawn(Purpose::Tidy(table.into()), table, |_| async move {
-                for (transaction, status) in tidy {
-                    if let (Ok(Some(_)), Some(status)) = (replica.store.commit(&transaction).await, status) {
-                        replica.metrics.job_written(status);
-                    }
+                for chore in tidy {
+                    chore.carry_out(&replica).await;
                 }
                 for dependency in triage.to_look_up {
                     if let Err(fault) = dependencies::look_up(&replica, dependency).await {
@@ -262,17 +258,4 @@ impl Scheduler {
             self.timers.insert((at, table.into()));
         }
     }
-}
-
-fn verdict(view: &View, id: &JobId, entry: &JobEntry, now: Timestamp) -> (Transaction, Option<icesync_api::JobStatus>) {
-    if let Some(error) = entry.job.last_error.as_ref().filter(|_| entry.job.status.is_finished()) {
-        // A job that cannot be read may have no collection, and still has its line.
-        let targets = view.targets(id, &entry.job).map_or(vec![None], |all| all.into_iter().map(Some).collect());
-        for collection in &targets {
-            tracing::warn!(job = %id, collection = collection.as_ref().map(|it| it.as_str()), error, "the job failed");
-        }
-    }
-    let key = Key::Job(id.clone());
-    let write = Transaction::default().if_unchanged(key.clone(), entry.modified).put(key, entry.job.next_value(now));
-    (write, Some(entry.job.status))
 }
