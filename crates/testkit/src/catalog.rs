@@ -22,12 +22,14 @@ const SCHEMA: &str = "
 #[derive(Clone)]
 pub struct SqlCatalog {
     folder: std::sync::Arc<TempDir>,
+    /// What comes before a local path in the files of a [`crate::RustTable`].
+    pub(crate) root: &'static str,
 }
 
 impl SqlCatalog {
     pub async fn new() -> Self {
         let folder = TempDir::with_prefix("icesync-lake-").expect("a temporary folder");
-        let catalog = Self { folder: folder.into() };
+        let catalog = Self { folder: folder.into(), root: "file://" };
         let mut connection = catalog.connect().await;
         sqlx::Executor::execute(&mut connection, SCHEMA).await.expect("the catalog's tables are created");
         catalog

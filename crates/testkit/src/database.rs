@@ -28,8 +28,21 @@ pub struct Database {
 
 impl Database {
     pub async fn create(chroma: &Chroma) -> Self {
+        Self::create_for(chroma, "default_tenant").await
+    }
+
+    /// Under a new tenant, whose name comes first.
+    pub async fn with_tenant(chroma: &Chroma) -> (String, Self) {
+        let tenant = format!("tenant-{:016x}", rand::random::<u64>());
+        let reply = http_client().post(format!("{}/api/v2/tenants", chroma.url())).json(&json!({"name": tenant}));
+        reply.send().await.and_then(reqwest::Response::error_for_status).expect("Chroma creates a tenant");
+        let database = Self::create_for(chroma, &tenant).await;
+        (tenant, database)
+    }
+
+    async fn create_for(chroma: &Chroma, tenant: &str) -> Self {
         let name = format!("test-{:016x}", rand::random::<u64>());
-        let (client, databases) = (http_client(), format!("{}/api/v2/tenants/default_tenant/databases", chroma.url()));
+        let (client, databases) = (http_client(), format!("{}/api/v2/tenants/{tenant}/databases", chroma.url()));
         let reply = client.post(&databases).json(&json!({"name": name})).send().await;
         reply.and_then(reqwest::Response::error_for_status).expect("Chroma creates a database");
         Self { url: format!("{databases}/{name}/collections"), name, client }
@@ -101,7 +114,12 @@ impl Database {
         let reply = eventually_ok("Chroma to answer", || async {
             let request = self.client.request(method.clone(), format!("{}{path}", self.url));
             let request = body.into_iter().fold(request, reqwest::RequestBuilder::json);
-            request.send().await.map_err(|error| format!("{error:?}"))
+            let reply = request.send().await.map_err(|error| format!("{error:?}"))?;
+            // Chroma fails some of the reads that meet a write.
+            if path.ends_with("/get") && reply.status().is_server_error() {
+                return Err(reply.text().await.unwrap_or_default());
+            }
+            Ok(reply)
         })
         .await;
         let (status, body) = (reply.status(), reply.text().await.expect("Chroma's reply is whole"));

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, Permission, TlsOptions, WatchOptions};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
@@ -102,6 +102,33 @@ impl Etcd {
             config["password_file"] = json!(self.path("password"));
         }
         config
+    }
+
+    /// Adds a user who may read and write only the keys that begin with `prefix`.
+    pub async fn add_user(&self, name: &str, password: &str, prefix: &str) {
+        let add = || async {
+            let mut client = self.client().await;
+            // A step that an earlier try made fails now, so only the last one counts.
+            drop(client.user_add(name, password, None).await);
+            drop(client.role_add(name).await);
+            client.role_grant_permission(name, Permission::read_write(prefix).with_prefix()).await?;
+            client.user_grant_role(name, name).await
+        };
+        eventually_ok("etcd to add a user", || async { add().await.map_err(|error| error.to_string()) }).await;
+    }
+
+    /// The revision before which history has been discarded, or 0.
+    pub async fn compacted(&self) -> i64 {
+        let options = WatchOptions::new().with_start_revision(1);
+        let mut client = self.client().await;
+        let mut watch = client.watch("/compacted", Some(options)).await.expect("etcd can be watched");
+        client.put("/compacted", "", None).await.expect("etcd takes a write");
+        loop {
+            let reply = watch.message().await.expect("the watch lasts").expect("the watch lasts");
+            if reply.canceled() || !reply.events().is_empty() {
+                return reply.compact_revision();
+            }
+        }
     }
 
     /// A new client of the cluster's leader.

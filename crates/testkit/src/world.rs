@@ -16,6 +16,8 @@ use crate::{
     SqlCatalog, differences, eventually, eventually_ok, scratch,
 };
 
+const LONG_AGO: &str = "2000-01-01T00:00:00Z";
+
 /// A key prefix in etcd, a database in Chroma, a catalog and an embedder that no other test sees, and the replicas
 /// that use them. When a test fails, the replicas' logs are printed.
 ///
@@ -211,6 +213,28 @@ impl World {
     /// Null if the collection has no state.
     pub async fn state(&self, collection: &str) -> Value {
         self.keys.get(&format!("state/{collection}")).await.unwrap_or_default()
+    }
+
+    /// Waits until no job is open and no request or claim is left. It cuts settling times short, so that a test can
+    /// set a long `settle_time` and decide by itself when the last late write has landed.
+    pub async fn settle(&self) {
+        eventually_ok("all work to be done", || async {
+            self.assert_no_crash();
+            let mut left = self.keys.list("").await;
+            left.retain(|key, value| match key.split('/').next() {
+                Some("jobs") => !Job(value.clone()).is_finished(),
+                kind => kind == Some("requests") || kind == Some("claims"),
+            });
+            for (key, request) in &left {
+                if request["again_at"].as_str().is_some_and(|at| at != LONG_AGO) {
+                    let mut due = request.clone();
+                    due["again_at"] = LONG_AGO.into();
+                    self.keys.put(key, due).await;
+                }
+            }
+            if left.is_empty() { Ok(()) } else { Err(format!("{:#}", json!(left))) }
+        })
+        .await
     }
 
     /// The ids of the records that replicas asked Chroma to write or delete since the last call, sorted.

@@ -58,7 +58,7 @@ impl Layout {
 }
 
 pub(super) fn local(path: &str) -> &str {
-    path.trim_start_matches("file://")
+    path.trim_start_matches("file://").trim_start_matches(crate::object_store::BUCKET)
 }
 
 pub(super) fn arrow_schema(fields: &[NestedFieldRef]) -> SchemaRef {

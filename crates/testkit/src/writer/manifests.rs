@@ -12,7 +12,7 @@ use roaring::RoaringTreemap;
 use serde_json::Value;
 
 use super::RustTable;
-use super::files::Layout;
+use super::files::{Layout, local};
 
 /// A live file.
 pub(super) struct Entry {
@@ -100,7 +100,8 @@ impl Draft {
         }
 
         let list = table.new_path("avro");
-        let output = FileIO::new_with_fs().new_output(&list).expect("a local path").writer().await.expect("a new file");
+        let output = FileIO::new_with_fs().new_output(local(&list)).expect("a local path");
+        let output = output.writer().await.expect("a new file");
         let mut writer = match table.format_version {
             1 => ManifestListWriter::v1(output, self.id, self.parent),
             2 => ManifestListWriter::v2(output, self.id, self.parent, self.sequence),
@@ -113,7 +114,8 @@ impl Draft {
 
     async fn manifest(self, table: &mut RustTable, entries: Vec<Arc<Entry>>, removed: &[Arc<Entry>]) -> Arc<Manifest> {
         let first = entries.iter().chain(removed).next().expect("a manifest has an entry").clone();
-        let output = FileIO::new_with_fs().new_output(table.new_path("avro")).expect("a local path");
+        let path = table.new_path("avro");
+        let output = FileIO::new_with_fs().new_output(local(&path)).expect("a local path");
         let (schema, spec) = (first.layout.schema.clone(), first.layout.spec.clone());
         let builder = ManifestWriterBuilder::new(output, Some(self.id), schema, spec);
         let mut writer = match (table.format_version, first.is_data()) {
@@ -136,7 +138,7 @@ impl Draft {
             writer.add_delete_file(entry.file.clone(), entry.sequence, Some(entry.sequence)).expect("a valid entry");
         }
         let mut file = writer.write_manifest_file().await.expect("the manifest is written");
-        file.sequence_number = self.sequence;
+        (file.manifest_path, file.sequence_number) = (path, self.sequence);
         file.min_sequence_number = entries.iter().map(|entry| entry.sequence).min().unwrap_or(self.sequence);
         if table.format_version >= 3 && first.is_data() {
             let rows = entries.iter().map(|entry| entry.file.record_count().cast_signed()).sum();

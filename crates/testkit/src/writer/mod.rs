@@ -43,7 +43,7 @@ impl RustTable {
         fs::create_dir_all(&folder).expect("the table's folder is made");
         let fields: Vec<Value> = columns.split(',').zip(1..).map(|(column, id)| field(id, column)).collect();
         let metadata = json!({
-            "format-version": format_version, "table-uuid": uuid, "location": format!("file://{}", folder.display()),
+            "format-version": format_version, "table-uuid": uuid, "location": format!("{}{}", catalog.root, folder.display()),
             "last-updated-ms": 0, "last-sequence-number": 0, "next-row-id": 0, "last-column-id": fields.len(),
             "current-schema-id": 0, "schemas": [{"type": "struct", "schema-id": 0, "fields": fields}],
             "default-spec-id": 0, "partition-specs": [{"spec-id": 0, "fields": []}],
@@ -225,7 +225,7 @@ impl RustTable {
     }
 
     fn new_path(&self, extension: &str) -> String {
-        format!("file://{}/{}.{extension}", self.folder.display(), uuid::Uuid::new_v4())
+        format!("{}{}/{}.{extension}", self.catalog.root, self.folder.display(), uuid::Uuid::new_v4())
     }
 
     fn paths(&self) -> HashSet<String> {
