@@ -53,6 +53,14 @@ fn conform(value: &mut Value, schema: &Value, path: &str) -> Result<(), String> 
         Value::Object(fields) => return conform_fields(fields, schema, path),
         Value::Array(items) => return items.iter_mut().try_for_each(|item| conform(item, &schema["items"], path)),
         Value::Null => {}
+        // Serde's own message would quote the value, which may be an address with a password.
+        _ if wants("object") && path.is_empty() => return Err("it is not a map of fields; write `name: value`".into()),
+        _ if wants("object") => {
+            return Err(format!(
+                "`{}` is not a map of fields; write `name: value` below it",
+                path.trim_end_matches('.')
+            ));
+        }
         _ if wants("array") => {
             *value = match value.take() {
                 Value::String(list) => list.split(',').map(str::trim).filter(|item| !item.is_empty()).collect(),

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{Reason, RowId, SnapshotId, conform};
 
@@ -48,7 +49,12 @@ impl Request {
     }
 
     pub fn read(bytes: &[u8]) -> Result<Self, String> {
-        serde_json::from_str(conform::text(bytes, MAX_REQUEST_BYTES)?).map_err(|error| format!("{error:.200}"))
+        let unreadable = |error: serde_json::Error| format!("{:.200}", error.to_string());
+        let mut request: Value = serde_json::from_str(conform::text(bytes, MAX_REQUEST_BYTES)?).map_err(unreadable)?;
+        if let Some(Value::String(action)) = request.get_mut("action") {
+            *action = action.trim().to_lowercase();
+        }
+        serde_json::from_value(request).map_err(unreadable)
     }
 }
 

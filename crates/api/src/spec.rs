@@ -234,6 +234,10 @@ impl Spec {
             (self.table.is_empty(), "`table` is missing; name the table as `namespace.name`"),
             (self.table.contains('/'), "`table` holds a `/`; name the table as `namespace.name`"),
             (self.branch.is_empty(), "`branch` is empty; name a branch, or leave the field out"),
+            (
+                self.template.as_ref().is_some_and(|it| it.trim().is_empty()),
+                "`template` is empty; write one, or use `text`",
+            ),
             (!self.text.is_empty() && self.template.is_some(), "it has both `text` and `template`; keep one"),
             (
                 self.chunking.max_tokens.is_some() && self.chunking.max_chars.is_some(),

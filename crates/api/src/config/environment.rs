@@ -7,6 +7,9 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 pub(super) fn overlay(config: &mut Map<String, Value>, schema: &Value, variables: &BTreeMap<String, String>) {
+    // A file of variables that was saved with CRLF leaves a carriage return on each. Spaces may be meant, as in a prefix.
+    let clean = |(name, value): (&String, &String)| (name.clone(), value.trim_end_matches(['\r', '\n']).to_owned());
+    let variables = &variables.iter().map(clean).collect::<BTreeMap<_, _>>();
     let named = config.get("etcd").is_some_and(|etcd| !etcd["endpoints"].is_null());
     if let Some(endpoints) = etcd_endpoints(variables).filter(|_| !named) {
         set(config, &["etcd".into(), "endpoints".into()], &endpoints);

@@ -253,7 +253,7 @@ mod tests {
                 ("ICESYNC_ETCD_LEASE_TTL", "3"),
                 ("ICESYNC_ETCD__ENDPOINTS", "http://a:1, http://b:2"),
                 ("ICESYNC_CONCURRENCY", "2"),
-                ("ICESYNC_CATALOG_URI", "b"),
+                ("ICESYNC_CATALOG_URI", "b\r"),
                 ("ICESYNC_CATALOG_S3__ACCESS_KEY_ID", "007"),
                 ("ICESYNC_EMBEDDERS_MY_MODEL_MAX_TOKENS", "99"),
                 ("ICESYNC_EMBEDDERS_OTHER_MODEL", "x"),
@@ -289,7 +289,9 @@ mod tests {
     #[test]
     fn a_typo_is_refused_and_no_secret_is_shown() {
         assert!(read("chroma: {tennant: a}", &[]).unwrap_err().to_string().contains("did you mean `tenant`"));
-        assert!(!read("catalog: {token: hunter2", &[]).unwrap_err().to_string().contains("hunter2"));
+        for wrong in ["catalog: {token: hunter2", "catalog: postgresql://u:hunter2@a/b", "chroma: hunter2", "hunter2"] {
+            assert!(!read(wrong, &[]).unwrap_err().to_string().contains("hunter2"), "{wrong}");
+        }
         assert!(!format!("{:?}", read("catalog: {token: hunter2}", &[]).unwrap()).contains("hunter2"));
     }
 
