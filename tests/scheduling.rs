@@ -102,6 +102,30 @@ async fn a_job_waits_until_the_snapshot_that_it_depends_on_is_synced() {
 }
 
 #[tokio::test]
+async fn neither_an_old_job_for_a_branch_nor_one_for_a_sibling_meets_a_dependency() {
+    let world = World::new().await;
+    let (_, snapshot) = three_articles(&world, json!({})).await;
+    let authors = world.articles("db.authors").await;
+    authors.append(articles([1])).await;
+    for collection in ["one", "two"] {
+        world.spec(collection, json!({"table": "db.authors", "text": ["body"]})).await;
+    }
+    world.replica().await;
+    world.sync("db.authors", "main").await;
+    let head = authors.append(articles([2])).await;
+    world.sync("db.authors", format!("{head}/one")).await;
+
+    let by_branch = submit_after(&world, "db.articles/main", "db.authors/main").await;
+    let by_id = submit_after(&world, &format!("db.articles/{snapshot}"), &format!("db.authors/{head}")).await;
+    for key in [&by_branch, &by_id] {
+        assert!(held(&world, key, "WaitingForDependency").await.error().contains("submit one"));
+    }
+    world.sync("db.authors", format!("{head}/two")).await;
+    world.completed(&by_branch).await;
+    world.completed(&by_id).await;
+}
+
+#[tokio::test]
 async fn a_failed_dependency_fails_all_that_wait_for_it() {
     let world = World::new().await;
     let (_, snapshot) = three_articles(&world, json!({})).await;

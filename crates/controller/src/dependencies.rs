@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Mutex};
 
-use icesync_api::{Fault, Job, JobId, JobStatus, Reason, Result, Revision};
+use icesync_api::{Fault, Job, JobId, JobStatus, Reason, Result, Revision, SnapshotRef};
 use icesync_store::View;
 
 use crate::{order, replica::Replica};
@@ -13,13 +13,13 @@ const MAX_REMEMBERED: usize = 10_000;
 /// A snapshot that is depended on, and when the job that depends on it was put: a branch's head moves.
 pub(crate) type Dependency = (JobId, Revision);
 
-/// The dependencies without a job of their own that were found synced. Their jobs were pruned, or never put.
+/// The dependencies that were found synced, though no job vouches for them.
 #[derive(Default)]
 pub(crate) struct Dependencies(Mutex<HashSet<Dependency>>);
 
 pub(crate) enum Standing {
     Met,
-    /// On this one. If it has no job, only the table can say whether it is synced.
+    /// On this one. If it has no open job, only the table can say whether it is synced.
     Waiting {
         on: Dependency,
         has_job: bool,
@@ -37,9 +37,8 @@ impl Dependencies {
                 let message = format!("it depends on `{other}`, which failed; mend that job, then put this one again");
                 return Standing::Broken(Fault::stalled(Reason::DependencyFailed, message));
             }
-            let has_job = !statuses.is_empty();
-            let met =
-                if has_job { statuses.iter().all(|status| status.is_finished()) } else { self.known().contains(&on) };
+            let has_job = statuses.iter().any(|status| !status.is_finished());
+            let met = !has_job && (is_vouched_for(view, &on) || self.known().contains(&on));
             if !met && matches!(standing, Standing::Met) {
                 standing = Standing::Waiting { on, has_job };
             }
@@ -54,6 +53,17 @@ impl Dependencies {
     fn known(&self) -> std::sync::MutexGuard<'_, HashSet<Dependency>> {
         self.0.lock().expect("never poisoned")
     }
+}
+
+/// Whether finished jobs show that a dependency is synced. One for a branch says nothing of commits made after it
+/// finished, nor one for a single collection of the others.
+fn is_vouched_for(view: &View, (other, put_at): &Dependency) -> bool {
+    let is_fixed = matches!(other.snapshot(), Some(SnapshotRef::Id(_)));
+    let jobs: Vec<_> = view.jobs_at(other).filter(|(_, entry)| is_fixed || entry.modified > *put_at).collect();
+    let mut specified = view.collections_of(other.table()).filter(|name| view.specs.contains_key(name));
+    jobs.iter().any(|(id, _)| *id == other)
+        || (!jobs.is_empty()
+            && specified.all(|name| jobs.iter().any(|(_, entry)| entry.job.results.contains_key(name))))
 }
 
 /// Asks the table whether every collection over it has the snapshot, and remembers if so.
