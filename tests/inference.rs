@@ -94,3 +94,36 @@ async fn a_deleted_spec_leaves_its_collection_and_is_not_replaced_by_an_inferred
     assert_eq!(world.database.collection_names().await, ["articles"]);
     assert_eq!(world.database.ids("articles").await, ["1"]);
 }
+
+#[tokio::test]
+async fn no_spec_is_inferred_after_a_purge_a_rename_or_a_typo_in_the_tables_name() {
+    let world = World::new().await;
+    world.replica().await;
+    let filtered = |table| json!({"table": table, "text": ["body"], "filter": "id = 1"});
+
+    world.articles("db.purged").await.append(articles(1..=2)).await;
+    world.spec("purged", filtered("db.purged")).await;
+    world.sync("db.purged", "main").await;
+    world.keys.delete("specs/purged").await;
+    world.keys.put("requests/purged/1", json!({"action": "PURGE"})).await;
+    world.keys.wait_absent("state/purged").await;
+    world.attempt("db.purged", "main/purged").await.assert_failed("MissingSpec", &["had a spec"]);
+
+    world.articles("db.unsynced").await.append(articles(1..=2)).await;
+    world.spec("unsynced", filtered("db.unsynced")).await;
+    world.cli(&["delete", "unsynced"]).await.exits(0);
+    world.attempt("db.unsynced", "main").await.assert_failed("MissingSpec", &["had a spec"]);
+
+    let table = world.articles("db.before").await;
+    world.spec("renamed", filtered("db.before")).await;
+    world.sync("db.before", table.append(articles(1..=2)).await).await;
+    table.python("table.catalog.rename_table('db.before', 'db.after')").await;
+    world.attempt("db.after", "main").await.assert_failed("MissingSpec", &["renamed"]);
+
+    world.articles("db.articles").await.append(articles(1..=2)).await;
+    for typo in ["db.artciles", "default.db.articles"] {
+        world.spec("mistyped", filtered(typo)).await;
+        world.attempt("db.articles", "main").await.assert_failed("MissingSpec", &[typo]);
+    }
+    assert_eq!(world.database.collection_names().await, ["renamed"]);
+}

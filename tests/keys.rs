@@ -44,6 +44,49 @@ async fn the_winning_twin_stays_through_a_comparison_of_everything() {
 }
 
 #[tokio::test]
+async fn of_several_new_twins_the_last_wins_however_like_the_old_one_another_is() {
+    let world = World::new().await;
+    let (mut table, mut replay) = start(&world).await;
+    let [old, new] = ["Old.", "New."].map(|body| note(Some("a"), body));
+    replay.sync(table.append(&old).await, &old).await;
+    table.append(&old).await;
+    replay.sync(table.append(&new).await, &new).await;
+}
+
+#[tokio::test]
+async fn a_new_twin_wins_although_the_synced_snapshot_has_expired() {
+    let world = World::new().await;
+    let (mut table, mut replay) = start(&world).await;
+    let [old, new] = ["Old.", "New."].map(|body| note(Some("a"), body));
+    let synced = table.append(&old).await;
+    replay.sync(synced, &old).await;
+    let head = table.append(&new).await;
+    table.expire(&[synced]).await;
+    replay.sync(head, &new).await;
+}
+
+#[tokio::test]
+async fn neither_an_edit_of_the_spec_nor_a_rebuild_brings_back_a_twin_that_lost() {
+    let world = World::new().await;
+    world.replica().await;
+    let mut table = RustTable::create(&world.catalog, "db.notes", 2, "id string, body string").await;
+    world.spec("notes", json!({"table": "db.notes", "text": ["body"], "filter": "body <> 'Retracted.'"})).await;
+    let losers = [note(Some("a"), "Published."), note(Some("b"), "Wrong.")].concat();
+    let winners = [note(Some("a"), "Retracted."), note(Some("b"), "Corrected.")].concat();
+    world.sync("db.notes", table.append(&losers).await).await;
+    world.sync("db.notes", table.append(&winners).await).await;
+    world.sync("db.notes", table.begin().clear().add(&winners).add(&losers).commit().await).await;
+
+    for (edit, space) in [(json!({"metadata": ["body"]}), "cosine"), (json!({"space": "l2"}), "l2")] {
+        world.edit_spec("notes", edit).await;
+        world.sync("db.notes", "main").await;
+        world.keys.wait("state/notes", |state| state["model"]["space"] == space).await;
+        let records = world.database.records("notes").await;
+        assert_eq!(Vec::from_iter(records.values().map(|record| record.document.as_str())), ["Corrected."]);
+    }
+}
+
+#[tokio::test]
 async fn rows_with_a_null_or_empty_key_are_set_aside_until_they_go() {
     let world = World::new().await;
     let (mut table, mut replay) = start(&world).await;

@@ -130,6 +130,31 @@ async fn ready_vectors_are_stored_as_they_are_and_bad_ones_set_their_row_aside()
 }
 
 #[tokio::test]
+async fn one_vector_of_another_dimension_is_set_aside_and_all_of_them_fail_the_job() {
+    let rows = [1, 2, 3].map(|id| json!({"id": id, "body": "b", "tenant": "all", "embedding": [1.0, 2.0]}));
+    let (world, table) = start("id long, body string, tenant string, embedding list<double>", json!(rows)).await;
+    sync_as(&world, json!({"vector": "embedding", "access": ["tenant"]})).await;
+    world.sync(TABLE, table.update("id = 1", json!({"tenant": "hr", "embedding": [1.0]})).await).await;
+    assert_eq!(set_aside(&world).await, json!({"1": "ChromaRefused"}));
+    assert_eq!(world.database.ids(COLLECTION).await, ["2", "3"]);
+
+    let snapshot = table.update("id > 1", json!({"embedding": [1.0]})).await;
+    world.attempt(TABLE, snapshot).await.assert_failed("ChromaRefused", &["dimension"]);
+    assert_eq!(world.database.ids(COLLECTION).await, ["2", "3"]);
+}
+
+#[tokio::test]
+async fn a_template_that_fails_on_every_row_fails_the_job_and_removes_nothing() {
+    let (world, _) = start("id long, body string", json!([{"id": 1, "body": "a"}, {"id": 2, "body": "b"}])).await;
+    sync_as(&world, json!({})).await;
+    for template in ["{{ id | length }}", "{{ body | round }}", " "] {
+        put_spec(&world, COLLECTION, json!({"template": template})).await;
+        world.attempt(TABLE, "main").await.assert_failed("InvalidSpec", &["template"]);
+        assert_eq!(documents(&world, COLLECTION).await, json!({"1": "a", "2": "b"}));
+    }
+}
+
+#[tokio::test]
 async fn a_row_that_does_not_say_who_may_see_it_is_set_aside() {
     let row =
         |id, readers: &[&str]| json!({"id": id, "body": "text", "tenant": "9007199254740993", "readers": readers});

@@ -67,7 +67,11 @@ async fn a_foreign_collection_is_refused_untouched_until_it_is_adopted() {
     world.attempt("db.articles", snapshot).await.assert_failed("ForeignCollection", &["articles", "adopt"]);
     assert!(!world.proxy.requests().iter().any(Request::writes));
 
-    world.edit_spec("articles", json!({"adopt": true})).await;
+    world.edit_spec("articles", json!({"adopt": true, "embedder": "other"})).await;
+    world.attempt("db.articles", snapshot).await.assert_failed("ForeignCollection", &["8 dimensions", "12"]);
+    assert!(!world.proxy.requests().iter().any(Request::writes));
+
+    world.edit_spec("articles", json!({"embedder": null})).await;
     world.sync("db.articles", snapshot).await;
     world.assert_holds("articles", &articles(1..=3)).await;
     assert_eq!(world.database.collection("articles").await.unwrap()["metadata"]["owner"], "search");

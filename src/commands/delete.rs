@@ -29,7 +29,9 @@ pub async fn run(context: &Context, Args { collection, purge, patience }: Args) 
     }
     cancel_jobs(context, &view, &collection).await?;
     let (key, revision) = (Key::Spec(collection.clone()), spec.map(|entry| entry.modified).unwrap_or_default());
-    let delete = |transaction: Transaction| transaction.if_unchanged(key.clone(), revision).delete(key);
+    let delete = |transaction: Transaction| {
+        transaction.if_unchanged(key.clone(), revision).delete(key).withdraw(view.table_of(&collection), &collection)
+    };
     if purge {
         let judge = |after: &View, removed: bool| {
             let outcome = match after.states.contains_key(&collection) {
@@ -58,7 +60,7 @@ async fn exists(context: &Context, view: &View, collection: &CollectionName) -> 
     Ok(icesync_engine::Stamp::read(info.and_then(|info| info.metadata).as_ref())?.is_some())
 }
 
-/// Left open, the jobs that are for this collection alone could have a spec inferred, and publish the table again.
+/// Left open, the jobs that are for this collection alone would only fail.
 async fn cancel_jobs(context: &Context, view: &View, collection: &CollectionName) -> Result<()> {
     let mut jobs = jobs_for(view, collection);
     jobs.retain(|(id, entry)| {

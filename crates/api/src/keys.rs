@@ -10,6 +10,8 @@ pub enum Key {
     Request(CollectionName, String),
     DeadLetter(CollectionName, RowId),
     Claim(CollectionName, Role),
+    /// A table whose spec was deleted, so that none is inferred for it.
+    Withdrawn(String),
     Leader,
     Member(String),
 }
@@ -54,6 +56,7 @@ impl Layout {
             Key::DeadLetter(collection, row) => format!("{}{row}", self.dead_letters(Some(collection))),
             Key::Claim(collection, Role::Sync) => format!("{root}claims/{collection}"),
             Key::Claim(collection, Role::Rebuild) => format!("{root}claims/{collection}/rebuild"),
+            Key::Withdrawn(table) => format!("{root}withdrawn/{table}"),
             Key::Leader => format!("{root}leader"),
             Key::Member(id) => format!("{root}members/{id}"),
         }
@@ -73,6 +76,7 @@ impl Layout {
             ("deadletters", Some(row)) => Key::DeadLetter(collection()?, RowId::from_stored(row)),
             ("claims", None) => Key::Claim(collection()?, Role::Sync),
             ("claims", Some("rebuild")) => Key::Claim(collection()?, Role::Rebuild),
+            ("withdrawn", None) => Key::Withdrawn(rest.to_owned()),
             ("leader", _) if path == "leader" => Key::Leader,
             ("members", _) => Key::Member(rest.to_owned()),
             _ => return None,
@@ -96,6 +100,7 @@ mod tests {
             "/sync/deadletters/docs/a/b",
             "/sync/claims/docs",
             "/sync/claims/docs/rebuild",
+            "/sync/withdrawn/db.t",
             "/sync/leader",
             "/sync/members/one",
         ] {

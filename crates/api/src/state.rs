@@ -54,6 +54,8 @@ pub struct Generation {
     /// The synced snapshot. Null before the first sync, and for a table without snapshots.
     pub snapshot: Option<SnapshotId>,
     pub committed_at: Option<Timestamp>,
+    /// Tells the rows that came later, should the snapshot expire.
+    pub sequence_number: Option<i64>,
     /// When a sync last finished. Null until one has.
     pub synced_at: Option<Timestamp>,
     /// A hash of the spec, the columns and the model with which `snapshot` was synced.

@@ -77,6 +77,8 @@ pub(crate) async fn purge(hold: &Hold) -> Result<()> {
     drop_ours(hold, |info| info.name == hold.collection.as_str() || is_standby_name(&hold.collection, &info.name))
         .await?;
     // A recheck or a repair that outlived the purge would make the collection again.
-    let forget = remove_requests(hold, |_, _| true).delete(Key::State(hold.collection.clone()));
+    let forget = remove_requests(hold, |_, _| true)
+        .delete(Key::State(hold.collection.clone()))
+        .withdraw(&hold.table, &hold.collection);
     hold.commit(Edit::default().also(forget.delete_dead_letters(hold.collection.clone()))).await
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use icesync_api::{Fault, Generation, Job, JobId, Outcome, Reason, Result, SnapshotId, SnapshotRef, Spec};
+use icesync_api::{Fault, Job, JobId, Outcome, Reason, Result, SnapshotId, SnapshotRef, Spec};
 use icesync_engine::{Carry, Ledger, Run, Site};
 use icesync_lake::Table;
 
@@ -11,7 +11,6 @@ use crate::{
     hold::{Edit, Hold},
     order,
     slot::Slot,
-    triage::no_inference,
 };
 
 /// The snapshot that each job asks for.
@@ -67,24 +66,15 @@ pub(crate) fn conclude(hold: &Hold, id: &JobId, job: &mut Job, outcome: Outcome)
     job.conclude(&targets);
 }
 
-/// Stores a spec for a collection that has never had one.
-pub(crate) async fn infer_spec(hold: &Hold, table: &Table) -> Result<()> {
-    let (engine, name) = (&hold.replica.engine, hold.collection.as_str());
-    let blank = Spec { table: hold.table.clone(), ..Spec::default() };
-    if Site::inspect(&engine.chroma, name, Generation::default(), &blank, table).await?.is_stamped() {
-        return Err(no_inference(&hold.collection, "it was synced under a spec before"));
-    }
-    let spec = icesync_records::infer_spec(table)?;
-    tracing::info!(text = ?spec.text, "inferred a spec");
-    hold.store_inferred(spec).await
-}
-
 /// Looks at one of the collection's generations, and binds the spec to it. Nothing is written.
 pub(crate) async fn open(hold: &Arc<Hold>, slot: Slot, table: &Table, carry: Arc<Carry>) -> Result<Run> {
     let (engine, spec, state) = (&hold.replica.engine, hold.spec()?, hold.state());
     let gone = || Fault::stalled(Reason::ChromaRefused, "the collection is no longer in Chroma");
     let (name, generation) = slot.get(&hold.collection, &state).ok_or_else(gone)?;
-    let site = Site::inspect(&engine.chroma, name, generation.clone(), &spec, table).await?;
+    let mut site = Site::inspect(&engine.chroma, name, generation.clone(), &spec, table).await?;
+    if slot == Slot::Rebuild && state.live.synced_at.is_some() {
+        site = site.succeeding(&state.live);
+    }
     if Slot::standbys(&state).contains(&slot) && site.model().is_none() {
         return Err(gone());
     }

@@ -13,6 +13,7 @@ mod gate;
 mod generations;
 mod hold;
 mod http;
+mod inference;
 mod intake;
 mod leader;
 mod lookout;

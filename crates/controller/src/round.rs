@@ -17,6 +17,7 @@ use crate::{
     cleanup, due,
     generations::{self, Step},
     hold::{self, Edit, Hold},
+    inference,
     intake::{self, Asked},
     order,
     slot::Slot,
@@ -172,7 +173,7 @@ impl Worker {
             return Ok(false);
         }
         if !hold.has_spec() {
-            intake::infer_spec(&hold, &table).await?;
+            inference::infer_spec(&hold, &table).await?;
         }
         let same_schema =
             |runs: &Runs| (runs.table.uuid(), runs.table.schema_id()) == (table.uuid(), table.schema_id());

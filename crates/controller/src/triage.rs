@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use icesync_api::{CollectionName, Fault, Job, JobId, JobStatus, Outcome, Reason};
 use icesync_store::{JobEntry, View};
 
-use crate::dependencies::{Dependencies, Dependency, Standing};
+use crate::{
+    dependencies::{Dependencies, Dependency, Standing},
+    inference,
+};
 
 #[derive(Default)]
 pub(crate) struct Triage {
@@ -48,7 +51,8 @@ impl Triage {
             Standing::Met => {}
             Standing::Broken(fault) => return Some(failed(job, &fault)),
             Standing::Waiting { on, has_job } => {
-                let message = format!("waiting until `{}` is synced", on.0);
+                let cure = if has_job { "" } else { "; no job for it is open, so check its name, or submit one" };
+                let message = format!("waiting until `{}` is synced{cure}", on.0);
                 self.is_waiting = true;
                 self.to_look_up.extend((!has_job).then_some(on));
                 return waiting(job, Reason::WaitingForDependency, message);
@@ -87,8 +91,8 @@ fn verdict(view: &View, table: &str, collection: &CollectionName) -> Verdict {
         Some(Err(fault)) if known.is_empty() => return Verdict::Fail(fault.clone()),
         // The worker fails the job, and records in the collection's conditions why.
         Some(Err(_)) => return Verdict::Run,
-        None => match bar_to_inference(view, table, collection) {
-            Some(why) => return Verdict::Fail(no_inference(collection, &why)),
+        None => match inference::bar(view, table, collection) {
+            Some(why) => return Verdict::Fail(inference::refusal(collection, &why)),
             None => ("default", false),
         },
     };
@@ -105,30 +109,6 @@ fn verdict(view: &View, table: &str, collection: &CollectionName) -> Verdict {
         );
     }
     Verdict::Run
-}
-
-/// A spec is inferred only where none can have been meant: a typo or a deleted spec must not publish rows past a filter.
-fn bar_to_inference(view: &View, table: &str, collection: &CollectionName) -> Option<String> {
-    let may_be_ours =
-        |named: &Option<String>| named.as_ref().is_none_or(|named| named.trim().eq_ignore_ascii_case(table));
-    if let Some((other, entry)) = view.specs.iter().find(|(_, entry)| may_be_ours(&entry.value.table)) {
-        return Some(match &entry.value.table {
-            Some(named) => format!("`{named}` has a spec for `{other}`"),
-            None => format!("the spec of `{other}` cannot be read, and may be for this table"),
-        });
-    }
-    if let Some((key, _)) = view.misplaced_specs.iter().find(|(_, named)| may_be_ours(named)) {
-        return Some(format!("the spec at `{key}` may be for this table, and its key is no collection's name"));
-    }
-    let earlier = view.collections_of(table).chain([collection]).find(|name| view.states.contains_key(name));
-    earlier.map(|name| format!("`{name}` had a spec before"))
-}
-
-pub(crate) fn no_inference(collection: &CollectionName, why: &str) -> Fault {
-    let message = format!(
-        "`{collection}` has no spec, and none is inferred because {why}; check the name, or apply a spec for it"
-    );
-    Fault::stalled(Reason::MissingSpec, message)
 }
 
 fn failed(job: &Job, fault: &Fault) -> Job {
@@ -189,6 +169,7 @@ pub(crate) mod tests {
             ("specs/docs", r#"{"table": "DB.T"}"#),
             ("specs/my docs", r#"{"table": "db.t"}"#),
             ("state/docs", r#"{"format_version": 1, "table": "db.t"}"#),
+            ("withdrawn/db.t", "{}"),
         ] {
             assert_eq!(sorted(&[meant, JOB]), (vec![], vec![(JobStatus::Failed, Reason::MissingSpec)]), "{meant:?}");
         }

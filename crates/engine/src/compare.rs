@@ -3,10 +3,10 @@
 use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use icesync_api::{Result, RowId, SnapshotId};
+use icesync_api::{Fault, Reason, Result, RowId, SnapshotId};
 use icesync_chroma::{Collection, Include, Stored};
 use icesync_lake::{Fresh, Group, Selection};
 use icesync_records::{Contender, SetAside};
@@ -36,6 +36,16 @@ pub(crate) struct Comparison {
     /// The rows whose vectors are to be made again.
     pub(crate) distrust: Arc<Selection>,
     pub(crate) rules: Rules,
+    pub(crate) precedent: Option<Precedent>,
+    /// Whether the collection was synced under another spec or schema, or never.
+    pub(crate) is_untried: bool,
+}
+
+/// Another collection, which has already chosen among twins.
+#[derive(Clone)]
+pub(crate) struct Precedent {
+    pub(crate) collection: Collection,
+    pub(crate) absence_counts: bool,
 }
 
 /// A row, what Chroma holds for it, and the difference.
@@ -63,24 +73,52 @@ impl Comparison {
             access_keys: source.recipe.access_keys().to_vec(),
             dimension: embedder.and_then(|embedder| embedder.dimension()).or(site.dimension()),
             unit_length: embedder.and_then(|embedder| embedder.is_normalized()) == Some(true),
-            absence_counts: site.was_synced_as(source) && site.collection().is_some(),
+            absence_counts: source.admits_as(site.generation()) && site.collection().is_some(),
         };
-        Self { source: source.clone(), collection: site.collection(), lookup, include, distrust: Arc::default(), rules }
+        Self {
+            source: source.clone(),
+            collection: site.collection(),
+            lookup,
+            include,
+            distrust: Arc::default(),
+            rules,
+            precedent: site.precedent(source),
+            is_untried: !site.was_synced_as(source),
+        }
     }
 
     /// Each group, with what it needs.
     pub(crate) async fn rows(&self, groups: Vec<Group>, fresh: &Fresh) -> Result<Vec<(Group, RowDiff)>> {
-        Ok(self.compare(groups, fresh).await?.into_iter().map(|row| (row.group, row.diff)).collect())
+        let rows = self.compare(groups, fresh).await?;
+        self.check_rendering(&rows)?;
+        Ok(rows.into_iter().map(|row| (row.group, row.diff)).collect())
+    }
+
+    /// An edited spec that fails on every row is at fault itself, and must not empty the collection.
+    fn check_rendering(&self, rows: &[Compared]) -> Result<()> {
+        let mut losses = rows.iter().filter(|row| !row.held.is_empty()).filter_map(|row| row.diff.set_aside.as_ref());
+        match losses.find(|why| why.reason == Reason::InvalidRow) {
+            Some(why) if self.is_untried && !self.source.has_rendered.load(Relaxed) => {
+                let message = format!("the spec fails on every row that was tried: {}", why.message);
+                Err(Fault::stalled(Reason::InvalidSpec, message))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn compare(&self, groups: Vec<Group>, fresh: &Fresh) -> Result<Vec<Compared>> {
         let source = self.source.clone();
         let render = move || groups.into_iter().map(|group| (source.recipe.render(&group), group)).collect::<Vec<_>>();
         let rendered = tokio::task::spawn_blocking(render).await.expect("rendering does not panic");
-        let held = self.held(&rendered).await?;
+        let has_records = |twin: &Contender| twin.records.as_ref().is_ok_and(|records| !records.is_empty());
+        if rendered.iter().flat_map(|(twins, _)| twins).flatten().any(has_records) {
+            self.source.has_rendered.store(true, Relaxed);
+        }
+        let held = self.held(&rendered.iter().collect::<Vec<_>>()).await?;
+        let (judge, precedents) = self.precedents(&rendered).await?;
         let diff = |((twins, group), held): ((Rendered, Group), Vec<Stored>)| {
-            let is_new = |twin: &Contender| fresh.contains(&group.rows[twin.row]);
-            let winner = twins.map(|twins| self.rules.winner(&group.id, twins, &held, is_new));
+            let basis = precedents.get(&group.id).filter(|_| held.is_empty()).unwrap_or(&held);
+            let winner = twins.map(|twins| judge.winner(&group, twins, basis, fresh));
             let won = winner.iter().flatten().map(|winner| (winner.row, winner.filtered)).next();
             let records = winner.and_then(|winner| winner.map_or(Ok(Vec::new()), |winner| winner.records));
             let wanted = records.as_deref().unwrap_or_default();
@@ -91,8 +129,23 @@ impl Comparison {
         Ok(rendered.into_iter().zip(held).map(diff).collect())
     }
 
+    /// The rules by which to choose among twins, and what the collection that sets the precedent holds for them.
+    async fn precedents(&self, rows: &[(Rendered, Group)]) -> Result<(Rules, HashMap<RowId, Vec<Stored>>)> {
+        let Some(Precedent { collection, absence_counts }) = self.precedent.clone() else {
+            return Ok((self.rules.clone(), HashMap::new()));
+        };
+        let contested: Vec<_> = rows.iter().filter(|(twins, _)| twins.as_ref().is_ok_and(|it| it.len() > 1)).collect();
+        let there =
+            Self { collection: Some(collection), lookup: Lookup::Wanted, include: Include::Metadata, ..self.clone() };
+        let held = there.held(&contested).await?;
+        Ok((
+            Rules { absence_counts, ..there.rules },
+            contested.iter().map(|(_, group)| group.id.clone()).zip(held).collect(),
+        ))
+    }
+
     /// The records that Chroma holds for each row.
-    async fn held(&self, rows: &[(Rendered, Group)]) -> Result<Vec<Vec<Stored>>> {
+    async fn held(&self, rows: &[&(Rendered, Group)]) -> Result<Vec<Vec<Stored>>> {
         let mut held = vec![Vec::new(); rows.len()];
         let Some(collection) = &self.collection else { return Ok(held) };
         let mut owners = HashMap::new();

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use icesync_api::{Hash, Metadata, RowId, SnapshotId};
 use icesync_chroma::{self as chroma, Operation, Stored};
+use icesync_lake::{Fresh, Group};
 use icesync_records::{Contender, Record, SetAside, same_value};
 use serde_json::Value;
 
@@ -93,25 +94,30 @@ pub(crate) fn row_of(stored: &Stored) -> Option<RowId> {
 }
 
 impl Rules {
-    /// Picks among twins, which come newest first: a newly committed one, else the one that Chroma holds, so that
-    /// neither a file rewrite nor a repair changes the winner.
+    /// Picks among twins, which come newest first: the first that is newly committed, else the one most like what
+    /// Chroma holds, so that neither a file rewrite, a repair nor an edit of the spec changes the winner.
     pub(crate) fn winner(
         &self,
-        row: &RowId,
+        group: &Group,
         mut twins: Vec<Contender>,
         held: &[Stored],
-        is_new: impl Fn(&Contender) -> bool,
+        fresh: &Fresh,
     ) -> Option<Contender> {
         if twins.len() < 2 {
             return twins.pop();
         }
-        let rank = |twin: &Contender| {
-            let diff = self.diff(row, twin.records.as_deref().unwrap_or_default(), held, false);
-            let comparable = self.absence_counts || !held.is_empty();
+        let likeness = |twin: &Contender| {
+            let diff = self.diff(&group.id, twin.records.as_deref().unwrap_or_default(), held, false);
             let same_text = diff.changes.iter().all(|change| change.operation == Operation::Update);
-            (is_new(twin), comparable && diff.changes.is_empty(), comparable && same_text)
+            let signs = [diff.changes.is_empty(), same_text, (diff.wanted == 0) == held.is_empty()];
+            (self.absence_counts || !held.is_empty()).then_some(signs)
         };
-        twins.into_iter().rev().max_by_key(rank)
+        let is_new = |twin: &Contender| fresh.contains(&group.rows[twin.row]);
+        let incumbent = (0..twins.len()).rev().max_by_key(|at| likeness(&twins[*at]))?;
+        // If it was written again along with the others, nothing says that any of them is new.
+        let was_rewritten = fresh.includes_rewritten && is_new(&twins[incumbent]);
+        let challenger = twins.iter().position(is_new).filter(|_| !was_rewritten);
+        Some(twins.swap_remove(challenger.unwrap_or(incumbent)))
     }
 
     /// With `distrust`, no vector that Chroma holds is kept.
@@ -276,20 +282,5 @@ mod tests {
         {
             assert_eq!(embeds(document, vector), 1, "{document} {vector:?}");
         }
-    }
-
-    #[test]
-    fn a_new_twin_wins_then_the_held_one_then_the_latest() {
-        let twins = || {
-            ["latest", "held", "new"]
-                .iter()
-                .enumerate()
-                .map(|(row, text)| Contender { row, records: Ok(records(&[text], json!({}))), filtered: false })
-                .collect()
-        };
-        let held = stored(&records(&["held"], json!({})));
-        let winner =
-            |held, new| Rules::default().winner(&row(), twins(), held, |twin| Some(twin.row) == new).unwrap().row;
-        assert_eq!([winner(&held, Some(2)), winner(&held, None), winner(&[], None)], [2, 1, 0]);
     }
 }

@@ -66,6 +66,7 @@ impl Run {
             job: String::new(),
             requests: Semaphore::new(engine.config.chroma.concurrency.get()),
             dimension: site.dimension().unwrap_or(0).into(),
+            refusals: 0.into(),
             source: source.into(),
             site: site.into(),
         };
@@ -136,8 +137,13 @@ impl Run {
         self.sync.strays_last = site.has_other_ids(source);
         self.is_restoring = !has_base && site.was_synced_as(source) && generation.attempts.is_empty();
         self.sync.doubtful = !generation.attempts.is_empty();
-        if !has_base && generation.snapshot.and_then(|id| table.snapshot(id)).is_none() {
-            return Ok(Changes { keys: Selection::All, fresh: Fresh::default() });
+        let is_gone = generation.snapshot.and_then(|id| table.snapshot(id)).is_none();
+        if is_gone && (!has_base || generation.snapshot.is_some()) {
+            let fresh = match generation.sequence_number.filter(|_| generation.table_uuid == Some(table.uuid())) {
+                Some(sequence) => table.written_after(sequence, snapshot, source.recipe.projection()).await?,
+                None => Fresh::default(),
+            };
+            return Ok(Changes { keys: Selection::All, fresh });
         }
         // Even where every key counts, the changes say which of two twins is the new one.
         let mut changes = self.changes(generation.snapshot, snapshot).await?;

@@ -7,7 +7,7 @@ use icesync_chroma::{Chroma, Collection, Info};
 use icesync_lake::Table;
 use jiff::Timestamp;
 
-use crate::{Gate, Source, Stamp};
+use crate::{Gate, Source, Stamp, compare::Precedent};
 
 /// Past this many attempts in doubt, one full pass is cheaper than reading each, and the state stays small.
 const MAX_ATTEMPTS: usize = 32;
@@ -28,6 +28,8 @@ pub struct Site {
     /// The attempt that this run has recorded, in the state and on the stamp.
     announced: Option<Attempt>,
     generation: Generation,
+    /// The live collection, if this one is to take its place.
+    predecessor: Option<Generation>,
     /// When the stamp was last asked for.
     confirmed: Instant,
 }
@@ -45,6 +47,7 @@ impl Site {
             agrees: false,
             announced: None,
             generation,
+            predecessor: None,
             confirmed: Instant::now(),
         }
     }
@@ -84,6 +87,18 @@ impl Site {
         let remembered = site.generation.model.clone().filter(|_| known);
         site.model = stamp.as_ref().map(|stamp| stamp.model.clone()).or(remembered);
         Ok(Self { info: Some(info), stamp, ..site })
+    }
+
+    /// Until its first sync it chooses among twins as `live` has.
+    pub fn succeeding(self, live: &Generation) -> Self {
+        Self { predecessor: Some(live.clone()), ..self }
+    }
+
+    /// The collection whose choice among twins stands, if that is not this one.
+    pub(crate) fn precedent(&self, source: &Source) -> Option<Precedent> {
+        let live = self.predecessor.as_ref().filter(|_| self.generation.synced_at.is_none())?;
+        let collection = self.chroma.collection(live.collection_id.as_ref()?);
+        Some(Precedent { collection, absence_counts: source.admits_as(live) })
     }
 
     /// The model whose vectors the collection holds.
@@ -218,12 +233,14 @@ impl Site {
             .await?;
         }
         let collection = self.write_stamp(gate, source, self.finished_stamp(source, table, snapshot)).await?;
+        let commit = snapshot.and_then(|id| table.snapshot(id));
         self.generation = Generation {
             collection_id: Some(collection.id().into()),
             model: Some(source.model.clone()),
             table_uuid: Some(table.uuid()),
             snapshot,
-            committed_at: snapshot.and_then(|id| table.snapshot(id)).map(|snapshot| snapshot.committed_at),
+            committed_at: commit.map(|commit| commit.committed_at),
+            sequence_number: commit.map(|commit| commit.sequence_number),
             synced_at: Some(Timestamp::now()),
             fingerprint: Some(source.fingerprint.clone()),
             ..Generation::default()

@@ -1,19 +1,25 @@
 //! The services that a replica uses, and what a collection should hold.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+};
 
-use icesync_api::{Config, Fault, Hash, Model, Reason, Result, Spec};
+use icesync_api::{Config, Fault, Generation, Hash, Model, Reason, Result, Spec};
 use icesync_chroma::Chroma;
 use icesync_embed::{Embedder, Embedders, no_embedding_function};
 use icesync_lake::{Catalog, Table};
 use icesync_records::{Recipe, Window};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use crate::{Site, audit::Audit};
 
 /// The identity of ready vectors whose model the spec does not name.
 const UNKNOWN_MODEL: &str = "unknown";
+
+/// So much of a fingerprint stands for what decides which rows get records.
+const ADMISSION_DIGITS: usize = 8;
 
 pub struct Engine {
     pub config: Config,
@@ -34,6 +40,8 @@ pub struct Source {
     pub model: Model,
     /// Two sources with one fingerprint give the same records for the same rows.
     pub fingerprint: String,
+    /// Whether any row has given records, which shows that the spec can work.
+    pub(crate) has_rendered: AtomicBool,
 }
 
 impl Engine {
@@ -102,9 +110,12 @@ impl Engine {
             None => Model { space: site.fixed_space().unwrap_or(spec.space), ..self.model(spec).await? },
         };
         let source = self.source_with(spec, table, field_ids, model).await?;
-        // An adopted collection's vectors are of some other model, and say nothing about this one.
-        if let (Some(embedder), Some(dimension)) = (&source.embedder, site.dimension().filter(|_| site.is_own())) {
-            embedder.expect_dimension(dimension);
+        match (&source.embedder, site.dimension()) {
+            (Some(embedder), Some(held)) if site.is_own() => embedder.expect_dimension(held),
+            (Some(embedder), Some(held)) if site.model().is_none() && source.model.vector.is_none() => {
+                check_adoption(embedder, held).await?;
+            }
+            _ => {}
         }
         Ok(source)
     }
@@ -123,12 +134,33 @@ impl Engine {
             count: Arc::new(move |text| embedder.count_tokens(text)),
         });
         let recipe = Recipe::compile(&spec.with_model(&model), table, field_ids, window)?;
-        let fingerprint = Hash::of(format!("{} {} {}", table.uuid(), recipe.fingerprint(), model.identity)).to_string();
-        Ok(Source { recipe, embedder, model, fingerprint })
+        let admission = json!([table.uuid(), recipe.key_fingerprint().to_string(), spec.filter, spec.latest_by]);
+        let admission = Hash::of(admission.to_string()).to_string();
+        let rendering = Hash::of(format!("{} {} {}", table.uuid(), recipe.fingerprint(), model.identity)).to_string();
+        let fingerprint = [&admission[..ADMISSION_DIGITS], &rendering[ADMISSION_DIGITS..]].concat();
+        Ok(Source { recipe, embedder, model, fingerprint, has_rendered: AtomicBool::default() })
     }
 }
 
+/// Chroma cannot change a collection's dimension, and a stamp would give its owner's queries the wrong model.
+async fn check_adoption(embedder: &Embedder, held: usize) -> Result<()> {
+    let given = match embedder.dimension() {
+        Some(dimension) => dimension,
+        None => embedder.embed_query("dimension").await?.len(),
+    };
+    let message = format!(
+        "the collection takes vectors of {held} dimensions, and the embedder gives {given}; drop it, or name another \
+         collection or embedder"
+    );
+    if given == held { Ok(()) } else { Err(Fault::stalled(Reason::ForeignCollection, message)) }
+}
+
 impl Source {
+    /// Whether `generation` was synced with the same key and filter, so that the same rows have records there.
+    pub(crate) fn admits_as(&self, generation: &Generation) -> bool {
+        generation.fingerprint.as_ref().is_some_and(|other| other.starts_with(&self.fingerprint[..ADMISSION_DIGITS]))
+    }
+
     pub(crate) fn embedding_function(&self) -> Value {
         let unknown = || no_embedding_function(&self.model.identity);
         self.embedder.as_ref().map_or_else(unknown, Embedder::embedding_function)

@@ -40,6 +40,8 @@ pub(crate) struct Writer {
     pub(crate) requests: Semaphore,
     /// The length of the collection's vectors, or 0 before the first.
     pub(crate) dimension: AtomicUsize,
+    /// The records that Chroma has refused since it last accepted one.
+    pub(crate) refusals: AtomicUsize,
 }
 
 impl Writer {
@@ -64,26 +66,34 @@ impl Writer {
         parts.reverse();
 
         // A refusal is of a whole request, so it is halved until what is too large fits or the bad records are alone.
-        let (mut suspects, mut in_a_row, mut cleared) = (Vec::new(), 0, 0);
+        let (mut suspects, mut cleared) = (Vec::new(), 0);
         while let Some(part) = parts.pop() {
             match self.send(&collection, operation, part).await? {
-                None => (in_a_row, cleared) = (0, suspects.len()),
+                None => cleared = suspects.len(),
                 Some(_) if part.len() > 1 => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),
-                Some(said) if operation == Operation::Delete || in_a_row == MAX_REFUSALS_IN_A_ROW => {
+                Some(said)
+                    if operation == Operation::Delete
+                        || self.refusals.fetch_add(1, Relaxed) >= MAX_REFUSALS_IN_A_ROW =>
+                {
                     return Err(refused(part[0], &said));
                 }
-                Some(said) => {
-                    in_a_row += 1;
-                    suspects.push((part[0], said));
-                }
+                Some(said) => suspects.push((part[0], said)),
             }
         }
         // A record is bad only if it is refused again after Chroma has accepted another.
         if let Some((suspect, said)) = suspects.get(cleared) {
             let witness =
                 changes.iter().find(|change| suspects.iter().all(|(suspect, _)| suspect.record.id != change.record.id));
-            let Some(witness) = witness else { return Err(refused(suspect, said)) };
-            if self.send(&collection, operation, &[witness]).await?.is_some() {
+            let is_sound = match witness {
+                Some(witness) => self.send(&collection, operation, &[witness]).await?.is_none(),
+                // The records that it holds vouch for its dimension, unless all of them are to be replaced.
+                None => {
+                    let dimension = self.dimension.load(Relaxed);
+                    let is_odd = |(change, _): &(&Change, _)| ![0, dimension].contains(&change.record.vector.len());
+                    dimension > 0 && suspects.iter().all(is_odd) && collection.count().await? > suspects.len()
+                }
+            };
+            if !is_sound {
                 return Err(refused(suspect, said));
             }
         }
@@ -126,6 +136,9 @@ impl Writer {
         });
         if operation == Operation::Upsert {
             self.dimension.store(records[0].vector.len(), Relaxed);
+        }
+        if operation != Operation::Delete {
+            self.refusals.store(0, Relaxed);
         }
         Ok(None)
     }

@@ -13,6 +13,8 @@ use crate::format::metadata::{Commit, MAIN, Metadata};
 pub struct Snapshot {
     pub id: SnapshotId,
     pub committed_at: jiff::Timestamp,
+    /// Always 0 in format version 1.
+    pub sequence_number: i64,
     /// Rows in its data files, as its writer counted them. Rows that delete files remove are among them.
     pub rows: Option<u64>,
 }
@@ -22,6 +24,7 @@ impl From<&Commit> for Snapshot {
         Self {
             id: SnapshotId(commit.snapshot_id),
             committed_at: jiff::Timestamp::from_millisecond(commit.timestamp_ms).unwrap_or_default(),
+            sequence_number: commit.sequence_number,
             rows: commit.summary.as_ref().and_then(|summary| summary.total_records.as_ref()?.parse().ok()),
         }
     }

@@ -21,21 +21,26 @@ pub struct Changes {
 
 /// The rows that the later of two snapshots has more often than the earlier. Past a limit, further ones are left out.
 #[derive(Clone, Debug, Default)]
-pub struct Fresh(HashSet<u64>);
+pub struct Fresh {
+    digests: HashSet<u64>,
+    /// Whether rows that were only written again count too, since the earlier snapshot is gone.
+    pub includes_rewritten: bool,
+}
 
 impl Fresh {
     pub fn contains(&self, row: &Row) -> bool {
-        self.0.contains(&((row.digest >> 64) as u64))
+        self.digests.contains(&((row.digest >> 64) as u64))
     }
 
     pub fn extend(&mut self, other: Fresh) {
-        other.0.into_iter().for_each(|digest| self.insert(digest));
+        self.includes_rewritten |= other.includes_rewritten;
+        other.digests.into_iter().for_each(|digest| self.insert(digest));
     }
 
     /// Takes the upper half of a row's digest.
     pub(crate) fn insert(&mut self, digest: u64) {
-        if self.0.len() < MAX_FRESH_ROWS {
-            self.0.insert(digest);
+        if self.digests.len() < MAX_FRESH_ROWS {
+            self.digests.insert(digest);
         }
     }
 }

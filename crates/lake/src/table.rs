@@ -10,7 +10,7 @@ use icesync_api::{Fault, Reason, Result, SnapshotId, nearest};
 use tokio::sync::mpsc;
 
 use crate::{
-    Changes, Column, Group, Lineage, Projection, Selection, Snapshot,
+    Changes, Column, Fresh, Group, Lineage, Projection, Selection, Snapshot,
     caches::Caches,
     format::{
         metadata::{MAIN, Metadata},
@@ -104,6 +104,18 @@ impl Table {
     ) -> Result<Changes> {
         let changes = move |reading: &Reading| scan::changes(reading, from, to);
         Ok(Reading::run(self.clone(), projection.clone(), changes).await?)
+    }
+
+    /// The nearest thing to [`Changes::fresh`] where the earlier snapshot has expired, and only its sequence number is
+    /// known.
+    pub async fn written_after(
+        &self,
+        sequence: i64,
+        at: Option<SnapshotId>,
+        projection: &Arc<Projection>,
+    ) -> Result<Fresh> {
+        let written = move |reading: &Reading| scan::written_after(reading, sequence, at);
+        Ok(Reading::run(self.clone(), projection.clone(), written).await?)
     }
 
     /// Each selected key exactly once, with all its live rows in the snapshot, in the current schema.

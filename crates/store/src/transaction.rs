@@ -1,7 +1,7 @@
 //! Writes that happen together, and only if what they were based on still holds.
 
 use etcd_client::{Compare, CompareOp, DeleteOptions, PutOptions, Txn, TxnOp};
-use icesync_api::{CollectionName, Key, Result, Revision};
+use icesync_api::{CollectionName, Key, Result, Revision, to_json};
 
 use crate::{Session, Store};
 
@@ -60,6 +60,12 @@ impl Transaction {
     pub fn put_leased(mut self, key: Key, value: String, session: &Session) -> Self {
         self.writes.push(Write::Put { key, value, lease: session.lease() });
         self
+    }
+
+    /// Notes that a collection's table had a spec, which keeps a later job from getting an inferred one.
+    pub fn withdraw(self, table: &str, collection: &CollectionName) -> Self {
+        let note = to_json(&serde_json::json!({"collection": collection}));
+        if table.is_empty() { self } else { self.put(Key::Withdrawn(table.into()), note) }
     }
 
     pub fn delete(mut self, key: Key) -> Self {

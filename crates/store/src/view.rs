@@ -22,6 +22,8 @@ pub struct View {
     pub specs: BTreeMap<CollectionName, Entry<SpecEntry>>,
     /// The keys under `specs/` that name no collection, and the table of each.
     pub misplaced_specs: BTreeMap<String, Option<String>>,
+    /// The tables whose spec was deleted.
+    pub withdrawn: BTreeSet<String>,
     pub states: BTreeMap<CollectionName, Entry<Result<Arc<State>>>>,
     pub requests: BTreeMap<CollectionName, BTreeMap<String, Entry<Result<Request, String>>>>,
     /// A value that cannot be read still holds the claim.
@@ -160,6 +162,8 @@ impl View {
             Some(Key::Claim(name, role)) => {
                 self.change(&name, &mut dirty, |view| set(&mut view.claims, (name.clone(), role), entry.map(parse)));
             }
+            Some(Key::Withdrawn(table)) if entry.is_some() => drop(self.withdrawn.insert(table)),
+            Some(Key::Withdrawn(table)) => drop(self.withdrawn.remove(&table)),
             Some(Key::Leader) => self.leader = entry.map(parse),
             Some(Key::Member(id)) => {
                 set(&mut self.members, id, entry.map(parse).and_then(|entry| Some(entry.with(entry.value.clone()?))));

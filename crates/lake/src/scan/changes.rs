@@ -40,6 +40,18 @@ pub(crate) fn changes(reading: &Reading, from: Option<SnapshotId>, to: Option<Sn
     }
 }
 
+/// The live rows of the files that came after a sequence number.
+pub(crate) fn written_after(reading: &Reading, sequence: i64, at: Option<SnapshotId>) -> Read<Fresh> {
+    let contents = Contents::of(reading, at)?;
+    let later: Vec<_> = contents.data().filter(|file| file.sequence > sequence).collect();
+    let parts: Vec<_> = later.iter().copied().map(Part::whole).collect();
+    let live = Deletes::load(reading, &contents, &later)?.live_of_each(reading, &parts)?;
+    let mut fresh = Fresh::default();
+    fresh.includes_rewritten = true;
+    tally::cancel(reading, Vec::new(), live, &mut fresh)?;
+    Ok(fresh)
+}
+
 /// The earlier snapshot may be expired, damaged, or of other types than the table that replaced it, and nobody can
 /// mend that. If the later one is at fault after all, reading its rows will say so.
 fn may_lie_in_the_past(error: &Error, after: &Contents) -> bool {

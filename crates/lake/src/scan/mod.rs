@@ -11,7 +11,7 @@ mod rows;
 mod tally;
 mod twins;
 
-pub(crate) use changes::changes;
+pub(crate) use changes::{changes, written_after};
 pub(crate) use contents::Contents;
 pub(crate) use index::KeyIndex;
 pub(crate) use positions::DeletedPositions;

@@ -51,7 +51,7 @@ impl Template {
                 ErrorKind::OutOfFuel => SetAside::new(Reason::RowTooLarge, format!("for this row, `{field}` {RUNAWAY}")),
                 kind => SetAside::new(
                     Reason::InvalidRow,
-                    format!("`{field}` fails for this row on line {line} ({kind}); guard against NULL with `if` or `default`"),
+                    format!("`{field}` fails for this row on line {line} ({kind}); check the types of its columns, and guard against NULL with `if` or `default`"),
                 ),
             }
         })
