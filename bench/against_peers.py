@@ -36,19 +36,11 @@ class Race:
 def commits() -> Iterator[Figure]:
     with running_rig() as rig:
         race, raw, rows = Race(rig), RawChroma(rig), articles(0, ROWS)
+        peers = dict(race.peers)
         table = rig.table("articles", rows)
         rig.specify(table, "articles")
         floor = raw.upsert(rows)
         yield race.run("Backfill", table, rows, "articles").with_floor(floor)
-
-        for work, column, every, suffix in [
-            ("Rewritten, nothing changed", "topic", 1, ""),
-            ("Rewritten, 10% retagged", "topic", 10, "-old"),
-            ("Rewritten, 1% of texts edited", "body", 100, " Revised."),
-        ]:
-            rows = edited(rows, column, every, suffix)
-            table.overwrite(rows)
-            yield race.run(work, table, rows, "articles")
 
         times: dict[str, list[float]] = {"icesync": [], "script": [], "chroma": []}
         for _ in range(APPENDS):
@@ -65,7 +57,19 @@ def commits() -> Iterator[Figure]:
             "10 rows appended", {who: median(each) for who, each in times.items()}, note=f"median of {APPENDS}"
         )
 
-        peaks = {kind: peak_mib(peer.process.pid) for kind, peer in race.peers.items()}
+        for work, column, every, suffix in [
+            ("Rewritten, nothing changed", "topic", 1, ""),
+            ("Rewritten, 10% retagged", "topic", 10, "-old"),
+            ("Rewritten, 1% of texts edited", "body", 100, " Revised."),
+        ]:
+            before, rows = rows, edited(rows, column, every, suffix)
+            table.overwrite(rows)
+            figure = race.run(work, table, rows, "articles")
+            yield figure.with_floor(raw.change(before, rows)) if suffix else figure
+            # The script writes every row again whatever has changed, which takes minutes, so once is enough.
+            race.peers.pop("script", None)
+
+        peaks = {kind: peak_mib(peer.process.pid) for kind, peer in peers.items()}
         yield Figure("Peak memory", {"icesync": peak_mib(rig.pid)} | peaks, unit="MiB")
 
 

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import httpx
@@ -27,16 +28,19 @@ def small_commits(rig: Rig, table: Table, name: str, start: int) -> float:
 
 
 def read_everything(rig: Rig, name: str, rows: int) -> float:
-    """How long Chroma takes to hand over every record, with nothing done to the answers."""
+    """How long Chroma takes to hand every record to eight readers, with nothing done to the answers."""
     collection = rig.stack.chroma().get_collection(name).id
     root = f"http://127.0.0.1:{rig.stack.chroma_port}/api/v2/tenants/default_tenant/databases/default_database"
-    started = time.perf_counter()
-    with httpx.Client(timeout=60) as client:
-        for first in range(0, rows, 300):
+    with httpx.Client(timeout=60) as client, ThreadPoolExecutor(8) as readers:
+
+        def read(first: int) -> None:
             ids = [str(row) for row in range(first, min(first + 300, rows))]
             request = {"ids": ids, "include": ["metadatas", "documents", "embeddings"]}
             client.post(f"{root}/collections/{collection}/get", json=request).raise_for_status()
-    return time.perf_counter() - started
+
+        started = time.perf_counter()
+        list(readers.map(read, range(0, rows, 300)))
+        return time.perf_counter() - started
 
 
 def many_rows() -> Iterator[Figure]:

@@ -169,6 +169,18 @@ class RawChroma:
             seconds += time.perf_counter() - started
         return seconds
 
+    def change(self, before: pa.Table, after: pa.Table) -> float:
+        """Makes only the writes that a change needs, as if it were known without looking."""
+        pairs = list(zip(before.to_pylist(), after.to_pylist(), strict=True))
+        if edited := [new for old, new in pairs if old["body"] != new["body"]]:
+            return self.upsert(pa.Table.from_pylist(edited))
+        retagged = [new for old, new in pairs if old != new]
+        started = time.perf_counter()
+        self.collection.update(
+            [str(row["id"]) for row in retagged], metadatas=[{"topic": row["topic"]} for row in retagged]
+        )
+        return time.perf_counter() - started
+
 
 def check(stack: Stack, name: str, rows: pa.Table) -> None:
     """Fails unless a collection holds exactly these rows, and a sample of its vectors belongs to its documents."""
