@@ -147,9 +147,10 @@ impl Rules {
             for key in old.iter().flat_map(|old| old.metadata.keys()).filter(|key| !is_chromas(key)) {
                 metadata.entry(key).or_insert(Value::Null);
             }
-            // If it lands after a later upsert, an update must not label that one's text with the hash of this one.
-            if operation == Operation::Update {
-                metadata.shift_remove(HASH);
+            // Chroma pays for each key. And if it lands after a later upsert, an update must not label that one's text
+            // with the hash of this one.
+            if let Some(old) = old.filter(|_| operation == Operation::Update) {
+                metadata.retain(|key, value| old.metadata.get(key).is_none_or(|held| !same_value(value, held)));
             }
             let vector = record.vector.clone().unwrap_or_else(Arc::default);
             changes.push(Change {
