@@ -90,6 +90,23 @@ async fn an_older_copy_of_chroma_is_put_right_by_any_job_or_repair() {
 }
 
 #[tokio::test]
+async fn the_leader_notices_an_older_copy_or_a_dropped_collection_without_any_job() {
+    let mut scene = synced(Chroma::private().await).await;
+    let backup = scene.chroma.backup().await;
+    scene.publish(&[], &[2]).await;
+    for restore in [true, false] {
+        // It looks as it takes office, and then only once a minute.
+        scene.leader().await.terminate().await;
+        match restore {
+            true => scene.chroma.restore(&backup).await,
+            false => scene.database.drop_collection(DOCS).await,
+        }
+        scene.replica().await;
+        scene.assert_ends_equal().await;
+    }
+}
+
+#[tokio::test]
 async fn a_dropped_collection_is_built_again_between_runs_and_under_one() {
     let mut scene = synced(Chroma::shared().await).await;
     scene.database.drop_collection(DOCS).await;

@@ -68,7 +68,7 @@ impl Stamp {
     }
 
     /// Whether the state accounts for all that this stamp tells of. It does not if either was restored from a copy.
-    pub(crate) fn agrees_with(&self, generation: &Generation) -> bool {
+    pub fn agrees_with(&self, generation: &Generation) -> bool {
         let in_doubt = |snapshot, fingerprint: Option<&String>| {
             generation
                 .attempts

@@ -2,6 +2,7 @@
 
 mod follow;
 mod prune;
+mod stamps;
 mod verify;
 
 use std::{sync::Arc, time::Duration};
@@ -28,9 +29,14 @@ pub(crate) async fn run(replica: Arc<Replica>, session: Session) {
         let office = Office { replica: replica.clone(), leadership };
         tracing::info!("became the leader");
         let _term = Term::begin(&replica);
+        let duties = async {
+            let upkeep = async { tokio::join!(prune::run(&office), compact(&office)) };
+            let checks = async { tokio::join!(verify::run(&office), stamps::run(&office), lookout::patrol(&replica)) };
+            tokio::join!(follow::run(&office), upkeep, checks)
+        };
         tokio::select! {
             () = leadership.lost(&replica.mirror) => tracing::warn!("no longer the leader"),
-            _ = async { tokio::join!(follow::run(&office), prune::run(&office), verify::run(&office), compact(&office), lookout::patrol(&replica)) } => {}
+            _ = duties => {}
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use icesync_api::{Action, CollectionName, ConditionKind, Key, Request, to_json};
-use icesync_store::View;
+use icesync_store::{Transaction, View};
 use jiff::Timestamp;
 
 use super::Office;
@@ -18,10 +18,15 @@ pub(super) async fn run(office: &Office) {
         tokio::time::sleep(PERIOD).await;
         let due = due(&office.replica.mirror.view(), Timestamp::now());
         for collection in due {
-            let key = Key::Request(collection, REQUEST_ID.into());
-            office.write(|guard| guard.if_absent(key.clone()).put(key, to_json(&Request::new(Action::Repair)))).await;
+            office.write(|guard| schedule(guard, &collection)).await;
         }
     }
+}
+
+/// Files a repair, unless one is scheduled already.
+pub(super) fn schedule(write: Transaction, collection: &CollectionName) -> Transaction {
+    let key = Key::Request(collection.clone(), REQUEST_ID.into());
+    write.if_absent(key.clone()).put(key, to_json(&Request::new(Action::Repair)))
 }
 
 /// The collections to compare now, longest overdue first.
