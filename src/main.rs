@@ -2,6 +2,7 @@
 //!
 //! No command writes to Chroma. Whatever changes something is an etcd write that `etcdctl` could make too.
 
+mod allocator;
 mod commands;
 mod context;
 mod drift;
@@ -60,6 +61,7 @@ impl Exit {
 }
 
 fn main() {
+    allocator::tune();
     let cli = Cli::parse();
     // Several crates bring TLS, and rustls will not choose among their providers by itself.
     drop(rustls::crypto::aws_lc_rs::default_provider().install_default());

@@ -27,7 +27,7 @@ use crate::{
     reading::Reading,
 };
 
-const BATCH_BYTES: i64 = 1 << 20;
+const BATCH_BYTES: i64 = 192 << 10;
 const BATCH_ROWS: i64 = 4096;
 
 impl File {
