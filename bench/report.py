@@ -35,7 +35,7 @@ class Figure:
 def chart(figures: list[Figure], file: Path) -> None:
     import matplotlib.pyplot as plt
 
-    raced = [figure for figure in figures if figure.unit == "s" and "script" in figure.values]
+    raced = [figure for figure in figures if figure.unit == "s" and set(PEERS) & set(figure.values)]
     canvas, axes = plt.subplots(figsize=(9, 0.62 * len(raced) + 0.9), layout="constrained")
     for offset, (who, colour) in enumerate(COLOURS.items()):
         ran = [(place, figure) for place, figure in enumerate(raced) if who in figure.values]
