@@ -102,6 +102,7 @@ async fn the_leader_notices_an_older_copy_or_a_dropped_collection_without_any_jo
             false => scene.database.drop_collection(DOCS).await,
         }
         scene.replica().await;
+        scene.converges(DOCS, &scene.rows()).await;
         scene.assert_ends_equal().await;
     }
 }
