@@ -92,6 +92,8 @@ async fn an_older_copy_of_chroma_is_put_right_by_any_job_or_repair() {
 #[tokio::test]
 async fn the_leader_notices_an_older_copy_or_a_dropped_collection_without_any_job() {
     let mut scene = synced(Chroma::private().await).await;
+    scene.edit_spec(DOCS, json!({"verify_every": null})).await;
+    scene.publish(&docs([4]), &[]).await;
     let backup = scene.chroma.backup().await;
     scene.publish(&[], &[2]).await;
     for restore in [true, false] {
