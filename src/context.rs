@@ -55,11 +55,6 @@ pub fn jobs_for<'a>(view: &'a View, collection: &CollectionName) -> Vec<(&'a Job
     }
 }
 
-/// Whether a job has yet to give the collection an outcome.
-pub fn is_open_for(job: &Job, collection: &CollectionName) -> bool {
-    !job.status.is_finished() && !job.results.contains_key(collection)
-}
-
 /// Why a job failed on a collection, if it did.
 pub fn failure_on<'a>(job: &'a Job, collection: &CollectionName) -> Option<&'a str> {
     match job.results.get(collection) {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    context::{is_open_for, is_served, jobs_for},
+    context::{is_served, jobs_for},
     progress::Bar,
 };
 
@@ -116,7 +116,7 @@ pub fn obstacle(view: &View, collection: &CollectionName) -> Option<String> {
         })
     };
     held_up.map(|condition| condition.message.clone()).or_else(lagging).or_else(|| {
-        let mut open = jobs_for(view, collection).into_iter().filter(|(_, entry)| is_open_for(&entry.job, collection));
+        let mut open = jobs_for(view, collection).into_iter().filter(|(_, entry)| entry.job.is_open_for(collection));
         open.find_map(|(_, entry)| entry.job.last_error.clone())
     })
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     Exit,
-    context::{Context, is_open_for, jobs_for, no_spec},
+    context::{Context, jobs_for, no_spec},
     request::{Filing, Patience},
 };
 
@@ -64,7 +64,7 @@ async fn exists(context: &Context, view: &View, collection: &CollectionName) -> 
 async fn cancel_jobs(context: &Context, view: &View, collection: &CollectionName) -> Result<()> {
     let mut jobs = jobs_for(view, collection);
     jobs.retain(|(id, entry)| {
-        is_open_for(&entry.job, collection) && view.targets(id, &entry.job).is_ok_and(|targets| targets.len() == 1)
+        entry.job.is_open_for(collection) && view.targets(id, &entry.job).is_ok_and(|targets| targets.len() == 1)
     });
     for jobs in jobs.chunks(MAX_OPERATIONS) {
         let delete = |all: Transaction, (id, _): &(&icesync_api::JobId, _)| all.delete(Key::Job((*id).clone()));

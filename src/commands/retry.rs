@@ -6,7 +6,7 @@ use icesync_store::View;
 
 use crate::{
     Exit,
-    context::{Context, failure_on, is_open_for, jobs_for},
+    context::{Context, failure_on, jobs_for},
     output::{counted, or_dash},
     request::{Filing, Outcome, Patience, admit, carried_out},
 };
@@ -29,7 +29,7 @@ pub async fn run(context: &Context, Args { collection, patience }: Args) -> Resu
         if let Some((id, why)) = failed.iter().copied().find_map(again) {
             return Err(format!("the job {id} still fails: {why}"));
         }
-        let waiting = failed.iter().filter_map(|id| after.jobs.get(id)).filter(|it| is_open_for(&it.job, &collection));
+        let waiting = failed.iter().filter_map(|id| after.jobs.get(id)).filter(|it| it.job.is_open_for(&collection));
         Ok(format!(
             "{} run again, {} still open; at snapshot {}, {} set aside",
             counted(failed.len() as u64, "job"),

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::{
     Exit,
-    context::{Context, failure_on, is_open_for, jobs_for, no_spec},
+    context::{Context, failure_on, jobs_for, no_spec},
     output::{counted, note, or_dash},
     watch::{Watch, obstacle},
 };
@@ -129,7 +129,7 @@ impl Facts {
         let jobs: Vec<_> = jobs_for(view, collection).into_iter().map(|(id, it)| (id.clone(), it.clone())).collect();
         let is_edited = spec.is_some() && view.states.contains_key(collection) && state.spec_revision != spec_revision;
         let is_busy = is_edited
-            || jobs.iter().any(|(_, entry)| is_open_for(&entry.job, collection))
+            || jobs.iter().any(|(_, entry)| entry.job.is_open_for(collection))
             || view
                 .requests_of(collection)
                 .any(|(.., request)| matches!(request.action, Action::Retry | Action::Repair));

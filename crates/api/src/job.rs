@@ -178,6 +178,11 @@ impl Job {
         Ok(Self { observed, ..job })
     }
 
+    /// Whether it has yet to give the collection an outcome.
+    pub fn is_open_for(&self, collection: &CollectionName) -> bool {
+        !self.status.is_finished() && !self.results.contains_key(collection)
+    }
+
     fn from_user(mut fields: Map<String, Value>) -> Result<Self, String> {
         fields.retain(|name, value| {
             let optional = ["status", "source_table", "source_snapshot_id", "target_collection", "depends_on"];

@@ -321,7 +321,7 @@ impl Hold {
             let same_run = now.filter(|now| before.is_some_and(|before| before.job.put_at() == now.job.put_at()));
             known
                 .jobs
-                .extend(same_run.filter(|entry| is_open_for(&entry.job, &self.collection)).map(|entry| (id, entry)));
+                .extend(same_run.filter(|entry| entry.job.is_open_for(&self.collection)).map(|entry| (id, entry)));
         }
         if changed { Ok(()) } else { Err(Fault::outage(Reason::Interrupted, "the spec changed under the run")) }
     }
@@ -375,7 +375,7 @@ impl Known {
             let entry = JobEntry::read(&id, &Entry { value, created: revision, modified: revision, version, lease: 0 });
             assignment.replica.metrics.job_written(entry.job.status);
             self.jobs.remove(&id);
-            self.jobs.extend(is_open_for(&entry.job, &assignment.collection).then_some((id, entry)));
+            self.jobs.extend(entry.job.is_open_for(&assignment.collection).then_some((id, entry)));
         }
     }
 }
@@ -385,10 +385,6 @@ pub(crate) fn start(job: &mut Job, node: &str) {
     (job.status, job.reason, job.next_attempt_at, job.last_error) = (JobStatus::Processing, None, None, None);
     job.processing_node = Some(node.into());
     job.attempts += 1;
-}
-
-fn is_open_for(job: &Job, collection: &CollectionName) -> bool {
-    !job.status.is_finished() && !job.results.contains_key(collection)
 }
 
 /// Moves jobs from `left` into the transaction until it is full, and gives each one's new value and version.
