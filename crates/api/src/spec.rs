@@ -293,6 +293,10 @@ impl SpecFile {
             Some(Value::Number(name)) => name.to_string(),
             _ => return Err(invalid("`collection` is missing; add the name of the Chroma collection")),
         };
+        // An unset variable in a template leaves a field like this, and its default publishes more than was meant.
+        if let Some(field) = ["filter", "access"].into_iter().find(|field| document.get(field) == Some(&Value::Null)) {
+            return Err(invalid(format!("`{field}` is empty, and would restrict nothing; fill it in, or remove it")));
+        }
         // Through the stored form, so that a file passes only if the controller will accept what is stored.
         let spec = Spec::read(crate::to_json(&Spec::from_value(document)?).as_bytes())?;
         Ok(Self { collection: collection.try_into().map_err(invalid)?, spec })
@@ -355,6 +359,15 @@ mod tests {
     fn size_and_nesting_have_limits() {
         assert!(refusal(&" ".repeat(MAX_SPEC_BYTES + 1)).contains("the limit is 131072"));
         assert!(refusal(&"[".repeat(50_000)).contains("not JSON or YAML"));
+    }
+
+    #[test]
+    fn a_file_with_a_restriction_left_empty_is_refused() {
+        for (field, value) in [("filter", ""), ("filter", "# status = 'published'"), ("access", "")] {
+            let file = format!("collection: one\n{field}: {value}\ntable: a.b\n");
+            let refusal = SpecFile::read_all(file.as_bytes()).unwrap_err().to_string();
+            assert!(refusal.contains(&format!("`{field}` is empty")), "{refusal}");
+        }
     }
 
     #[test]
