@@ -13,7 +13,8 @@ use crate::{
 
 /// Past this many rechecks of one collection, one of all rows stands in for any more.
 const MAX_RECHECKS: usize = 16;
-const MAX_RECHECK_ROWS: usize = 1000;
+/// The same past this size, which is well within that of a request that can be read back.
+const MAX_RECHECK_BYTES: usize = 128 * 1024;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub(crate) struct ClaimGate {
@@ -69,15 +70,31 @@ pub(crate) async fn recheck_interrupted(hold: &Hold, slots: &[Slot]) {
 /// It needs no claim, and is tried for as long as the process lives: a deposed writer is the one who knows.
 async fn file_recheck(hold: &Hold, request: Request) {
     let crowded = hold.replica.mirror.view().requests_of(&hold.collection).count() >= MAX_RECHECKS;
-    let value = to_json(&if crowded || request.rows.len() > MAX_RECHECK_ROWS {
-        Request::new(Action::Recheck)
-    } else {
-        request
-    });
+    let value = recheck_value(&request, crowded);
     // Named by its content, so that the same doubt again only restarts its settling time.
     let key = Key::Request(hold.collection.clone(), format!("recheck-{:.12}", Hash::of(&value).to_string()));
     tracing::warn!("a write may land late; its rows will be checked again");
     while hold.replica.store.put(key.clone(), value.clone()).await.is_err() {
         tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+fn recheck_value(request: &Request, crowded: bool) -> String {
+    let exact = to_json(request);
+    if crowded || exact.len() > MAX_RECHECK_BYTES { to_json(&Request::new(Action::Recheck)) } else { exact }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recheck_names_the_rows_of_a_large_write_unless_it_could_not_be_read_back() {
+        let rows_read_back = |id: &str| {
+            let request = Request { rows: vec![RowId::from_stored(id); 1200], ..Request::new(Action::Recheck) };
+            Request::read(recheck_value(&request, false).as_bytes()).unwrap().rows.len()
+        };
+        assert_eq!(rows_read_back("0b9e2c1a-7f43-4d0e-9c55-3a1f6e8d2b47"), 1200);
+        assert_eq!(rows_read_back(&"\"".repeat(128)), 0);
     }
 }
