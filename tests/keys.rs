@@ -62,6 +62,7 @@ async fn a_new_twin_wins_although_the_synced_snapshot_has_expired() {
     replay.sync(synced, &old).await;
     let head = table.append(&new).await;
     table.expire(&[synced]).await;
+    assert_eq!(world.cli(&["plan", "notes", "--json"]).await.json()[0]["texts_to_embed"], 1);
     replay.sync(head, &new).await;
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use icesync_testkit::{Chroma, Etcd, Request, World, eventually};
 use serde_json::json;
 
-use super::scene::{DOCS, Inject, Scene, TABLE, bodies, doc, docs, edition, for_each};
+use super::scene::{DOCS, Inject, Scene, TABLE, bodies, doc, docs, edition, for_each, moved};
 
 /// A controller, with rows 1 to 3 synced.
 async fn synced(chroma: std::sync::Arc<Chroma>) -> Scene {
@@ -110,6 +110,24 @@ async fn the_leader_notices_an_older_copy_or_a_dropped_collection_without_any_jo
 }
 
 #[tokio::test]
+async fn the_leader_leaves_a_collection_with_a_later_releases_stamp_alone() {
+    let scene = synced(Chroma::shared().await).await;
+    scene.edit_spec(DOCS, json!({"verify_every": null})).await;
+    // The leader goes by name, so once it has repaired this one it has passed the other.
+    scene.spec("later", scene.keys.get(&format!("specs/{DOCS}")).await.unwrap()).await;
+    scene.sync(TABLE, scene.head()).await;
+    scene.settle().await;
+    scene.leader().await.terminate().await;
+    scene.database.drop_collection("later").await;
+    scene.proxy.on(|request| request.path.ends_with("offset=0")).rewrite(|listed| {
+        listed[0]["metadata"]["icesync:format"] = 2.into();
+    });
+    let leader = scene.replica().await;
+    scene.converges("later", &scene.rows()).await;
+    assert_eq!(leader.log().matches("will be repaired").count(), 1, "{}", leader.log());
+}
+
+#[tokio::test]
 async fn a_dropped_collection_is_built_again_between_runs_and_under_one() {
     let mut scene = synced(Chroma::shared().await).await;
     scene.database.drop_collection(DOCS).await;
@@ -147,6 +165,41 @@ async fn a_refused_record_is_set_aside_but_a_chroma_that_refuses_all_removes_not
     scene.request("retry").await;
     scene.completed(&key).await;
     scene.assert_ends_equal().await;
+}
+
+#[tokio::test]
+async fn a_row_whose_new_access_is_refused_does_not_stay_with_its_old_readers() {
+    let mut scene = synced(Chroma::shared().await).await;
+    let long = [doc(2, "The first sentence of the row. And the second sentence of it.", "red")];
+    scene.publish(&long, &[]).await;
+    scene.proxy.on(|request| request.contains("blue")).fail(422);
+    let key = scene.change(&moved(long.into()), &[]).await;
+    scene.finished(&key).await.assert_failed("ChromaRefused", &["accepted no other"]);
+    scene.assert_holds(DOCS, &docs([1, 3])).await;
+
+    scene.proxy.heal();
+    scene.request("retry").await;
+    scene.completed(&key).await;
+    scene.assert_ends_equal().await;
+}
+
+#[tokio::test]
+async fn a_refusal_early_in_a_large_commit_does_not_leave_later_rows_with_their_old_readers() {
+    let mut scene = synced(Chroma::shared().await).await;
+    scene.publish(&docs(4..=4000), &[]).await;
+    scene.proxy.on(|request| request.contains("blue")).fail(422);
+    let key = scene.change(&moved(docs(2..4000)), &[4000]).await;
+    scene.finished(&key).await.assert_failed("ChromaRefused", &["accepted no other"]);
+    scene.assert_holds(DOCS, &docs([1])).await;
+}
+
+#[tokio::test]
+async fn an_edit_of_access_that_chroma_refuses_removes_nothing() {
+    let scene = synced(Chroma::shared().await).await;
+    scene.proxy.on(|request| request.writes_records() && request.contains("body")).fail(422);
+    scene.edit_spec(DOCS, json!({"access": ["team", "body"]})).await;
+    scene.attempt(TABLE, scene.head()).await.assert_failed("ChromaRefused", &["accepted no other"]);
+    assert_eq!(scene.database.ids(DOCS).await, ["1", "2", "3"]);
 }
 
 #[tokio::test]

@@ -81,6 +81,23 @@ async fn requests_that_are_refused_as_too_large_are_halved_until_they_fit() {
     scene.assert_ends_equal().await;
 }
 
+#[tokio::test]
+async fn a_single_node_gets_few_large_writes_and_a_bad_record_in_one_costs_only_its_own_row() {
+    let mut scene = Scene::new().await;
+    scene.replica().await;
+    let slow = scene.proxy.on(Request::writes_records).delay(Duration::from_millis(500));
+    scene.publish(&docs(1..=2400), &[]).await;
+    let largest = scene.proxy.take_requests().iter().map(|request| request.ids().len()).max().unwrap();
+    assert!((301..=1200).contains(&largest), "{largest}");
+
+    slow.lift();
+    scene.proxy.on(|request| request.writes_vectors() && request.contains("row 3500.")).fail(422);
+    scene.proxy.on(Request::writes_records).times(1).delay(Duration::from_secs(1));
+    assert_eq!(scene.publish(&docs(2401..=3600), &[]).await.count("records_written"), 1199);
+    assert_eq!(scene.dead_letters().await, ["3500"]);
+    scene.assert_holds(DOCS, &docs((1..=3600).filter(|id| *id != 3500))).await;
+}
+
 /// Whether a request is past one of Chroma Cloud's published quotas on size.
 fn is_past_a_quota(request: &Request) -> bool {
     let body = request.json();
@@ -108,6 +125,8 @@ async fn the_defaults_fit_chroma_clouds_quotas() {
     world.spec("cloud", json!({"table": "db.cloud", "text": ["body"]})).await;
     world.replica_with(json!({"embedders": {"default": {"max_tokens": 100_000}}})).await;
 
+    // What a distributed Chroma announces.
+    world.proxy.on(|request| request.route() == "pre-flight-checks").rewrite(|it| it["max_batch_size"] = 1000.into());
     let quota = json!({"error": "ChromaError", "message": "Quota exceeded"});
     world.proxy.on(is_past_a_quota).answer(422, quota);
     let (under_way, most) = <(Arc<AtomicUsize>, Arc<AtomicUsize>)>::default();

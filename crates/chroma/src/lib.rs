@@ -7,6 +7,6 @@ mod transport;
 mod write;
 
 pub use collection::{Collection, Hit, Include, Stored};
-pub use database::{Chroma, Info};
+pub use database::{Capacity, Chroma, Info};
 pub use transport::Error;
 pub use write::{Operation, Record};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use icesync_api::Metadata;
 use reqwest::Method;
-use serde::{Serialize, de::IgnoredAny};
+use serde::{Serialize, Serializer, de::IgnoredAny};
 
 use crate::{Collection, Error};
 
@@ -42,7 +42,7 @@ struct Body<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Vector<'a> {
-    Base64(String),
+    Base64(#[serde(serialize_with = "pack")] &'a [f32]),
     Numbers(&'a [f32]),
 }
 
@@ -52,14 +52,15 @@ impl Collection {
         if records.is_empty() {
             return Ok(());
         }
-        let packed = self.chroma.limits().await?.supports_base64_encoding;
+        let encode =
+            if self.chroma.limits().await?.supports_base64_encoding { Vector::Base64 } else { Vector::Numbers };
         let upsert = operation == Operation::Upsert;
         let body = Body {
             ids: records.iter().map(|record| record.id.as_str()).collect(),
             metadatas: (operation != Operation::Delete)
                 .then(|| records.iter().map(|record| &record.metadata).collect()),
             documents: upsert.then(|| records.iter().map(|record| &*record.document).collect()),
-            embeddings: upsert.then(|| records.iter().map(|record| encode(&record.vector, packed)).collect()),
+            embeddings: upsert.then(|| records.iter().map(|record| encode(&record.vector)).collect()),
         };
         let body = serde_json::to_vec(&body).expect("records have string keys");
         let route = match operation {
@@ -75,9 +76,7 @@ impl Collection {
     }
 }
 
-fn encode(vector: &[f32], packed: bool) -> Vector<'_> {
-    if !packed {
-        return Vector::Numbers(vector);
-    }
-    Vector::Base64(BASE64_STANDARD.encode(vector.iter().map(|x| x.to_le_bytes()).collect::<Vec<_>>().as_flattened()))
+fn pack<S: Serializer>(vector: &[f32], serializer: S) -> Result<S::Ok, S::Error> {
+    let bytes: Vec<_> = vector.iter().map(|x| x.to_le_bytes()).collect();
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes.as_flattened()))
 }

@@ -39,6 +39,8 @@ pub(crate) struct Comparison {
     pub(crate) precedent: Option<Precedent>,
     /// Whether the collection was synced under another spec or schema, or never.
     pub(crate) is_untried: bool,
+    /// Whether it was synced under another.
+    pub(crate) is_edited: bool,
 }
 
 /// Another collection, which has already chosen among twins.
@@ -84,7 +86,14 @@ impl Comparison {
             rules,
             precedent: site.precedent(source),
             is_untried: !site.was_synced_as(source),
+            is_edited: site.was_synced_otherwise(source),
         }
+    }
+
+    /// Whether a fault means that rows whose `access` changed cannot be given it until a person acts, and so must go.
+    /// An edited spec that Chroma refuses is at fault itself, and must not empty the collection.
+    pub(crate) fn calls_for_withdrawal(&self, fault: &Fault) -> bool {
+        !self.is_edited && matches!(fault, Fault::Stalled { reason: Reason::ChromaRefused, .. })
     }
 
     /// Each group, with what it needs.

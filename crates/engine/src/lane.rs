@@ -229,9 +229,15 @@ impl Lane {
                     }
                     blocked = blocked.or(mended.blocked);
                 }
-                Err(fault) => failed = failed.or(Some(fault)),
+                Err(fault) => {
+                    // The rows still to come may have to be withdrawn too.
+                    if phase == Phase::Embedding || !comparison.calls_for_withdrawal(&fault) {
+                        halt.cancel();
+                    }
+                    failed = failed.or(Some(fault));
+                }
             }
-            if failed.is_some() || blocked.is_some() {
+            if blocked.is_some() {
                 halt.cancel();
             }
             let mut progress = mender.writer.carry.progress();

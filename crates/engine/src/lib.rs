@@ -10,6 +10,7 @@ mod gate;
 mod lane;
 mod ledger;
 mod mend;
+mod outbox;
 mod pass;
 mod run;
 mod site;

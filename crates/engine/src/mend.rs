@@ -15,7 +15,12 @@ use icesync_records::SetAside;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Change, Ledger, Origin, ROW, RowDiff, compare::Comparison, diff::hash_of, writer::Writer};
+use crate::{
+    Change, Ledger, Origin, ROW, RowDiff,
+    compare::{Comparison, Lookup},
+    diff::hash_of,
+    writer::Writer,
+};
 
 /// With a slow model, rows are written as they become ready rather than when their whole batch is.
 const WRITE_EVERY: Duration = Duration::from_secs(1);
@@ -61,6 +66,8 @@ impl Mender {
         self.reuse_vectors(&mut diffs, comparison, until.is_some()).await?;
 
         let mut mended = Mended::default();
+        let restricted = groups.iter().zip(&diffs).filter(|(_, diff)| diff.access_changed);
+        let restricted: Vec<_> = restricted.map(|(group, _)| group.clone()).collect();
         let (mut now, mut done, mut later) = (Vec::new(), Vec::new(), Vec::new());
         for (group, mut diff) in groups.into_iter().zip(diffs) {
             let (start, changed) = (now.len(), !diff.changes.is_empty());
@@ -77,7 +84,11 @@ impl Mender {
         let embedder = until.zip(self.writer.source.embedder.as_ref()).filter(|_| !later.is_empty());
         // Ordered before the cheap writes, so that the two overlap.
         let tickets = embedder.map(|(until, embedder)| (until, self.order(embedder, &later)));
-        mended.rows_changed += self.apply(now, done, Vec::new(), 0).await?;
+        let applied = self.apply(now, done, Vec::new(), 0).await;
+        if applied.as_ref().is_err_and(|fault| comparison.calls_for_withdrawal(fault)) {
+            self.withdraw(restricted, comparison).await?;
+        }
+        mended.rows_changed += applied?;
         match tickets {
             Some((until, tickets)) => self.write_as_embedded(later, tickets, until, &mut mended).await?,
             None => mended.waiting = later.into_iter().map(|(group, _)| group).collect(),
@@ -217,6 +228,14 @@ impl Mender {
         let texts_avoided = wanted.saturating_sub(made);
         self.writer.carry.count(Counts { rows_changed, texts_avoided, ..Counts::default() });
         Ok(rows_changed)
+    }
+
+    /// Deletes those of the rows that still have their old `access`, which must not last until a person has acted.
+    async fn withdraw(&self, groups: Vec<Group>, comparison: &Comparison) -> Result<()> {
+        let rows = Comparison { lookup: Lookup::ByRow, ..comparison.clone() }.rows(groups, &self.fresh).await?;
+        let exposed = rows.iter().map(|(_, diff)| diff).filter(|diff| diff.access_changed);
+        let deletes = exposed.flat_map(|diff| diff.held.iter().map(|id| Change::delete(&diff.row, id, None)));
+        self.writer.write(Operation::Delete, &deletes.collect::<Vec<_>>()).await.map(drop)
     }
 
     /// Removes every record of rows that a service refused, and says how many of the rows had any.

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use icesync_api::{Attempt, Counts, DeadLetter, Fault, Generation, Result, RowId, SnapshotId};
 use icesync_chroma::{Collection, Include};
 use icesync_lake::{Changes, Fresh, Selection, Table};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Carry, Engine, Gate, Ledger, Site, Source, lane::Lane, mend::Mender, writer::Writer};
+use crate::{Carry, Engine, Gate, Ledger, Site, Source, lane::Lane, mend::Mender, outbox::Outbox, writer::Writer};
 
 /// Rows to compare although no snapshot has changed them.
 pub enum Check {
@@ -64,7 +64,7 @@ impl Run {
             },
             name: name.into(),
             job: String::new(),
-            requests: Semaphore::new(engine.config.chroma.concurrency.get()),
+            outbox: Outbox::default(),
             dimension: site.dimension().unwrap_or(0).into(),
             refusals: 0.into(),
             source: source.into(),
@@ -137,29 +137,16 @@ impl Run {
         self.sync.strays_last = site.has_other_ids(source);
         self.is_restoring = !has_base && site.was_synced_as(source) && generation.attempts.is_empty();
         self.sync.doubtful = !generation.attempts.is_empty();
-        let is_gone = generation.snapshot.and_then(|id| table.snapshot(id)).is_none();
-        if is_gone && (!has_base || generation.snapshot.is_some()) {
-            let fresh = match generation.sequence_number.filter(|_| generation.table_uuid == Some(table.uuid())) {
-                Some(sequence) => table.written_after(sequence, snapshot, source.recipe.projection()).await?,
-                None => Fresh::default(),
-            };
-            return Ok(Changes { keys: Selection::All, fresh });
+        let mut changes = site.changes(source, table, snapshot).await?;
+        if !has_base || changes.keys.count().is_none() {
+            return Ok(Changes { keys: Selection::All, ..changes });
         }
-        // Even where every key counts, the changes say which of two twins is the new one.
-        let mut changes = self.changes(generation.snapshot, snapshot).await?;
-        if !has_base {
-            changes.keys = Selection::All;
-        }
-        let attempted =
-            generation.attempts.iter().map(|attempt| attempt.snapshot).filter(|id| has_base && *id != snapshot);
+        let attempted = generation.attempts.iter().map(|attempt| attempt.snapshot).filter(|id| *id != snapshot);
         changes.keys.extend(&self.between(generation.snapshot, attempted.collect()).await?);
         Ok(changes)
     }
 
     async fn changes(&self, from: Option<SnapshotId>, to: Option<SnapshotId>) -> Result<Changes> {
-        if from == to {
-            return Ok(Changes { keys: Selection::default(), fresh: Fresh::default() });
-        }
         self.mender.writer.table.changes(from, to, self.source().recipe.projection()).await
     }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use icesync_api::{Attempt, Fault, Generation, Model, Reason, Result, SnapshotId, Space, Spec};
 use icesync_chroma::{Chroma, Collection, Info};
-use icesync_lake::Table;
+use icesync_lake::{Changes, Fresh, Selection, Table};
 use jiff::Timestamp;
 
 use crate::{Gate, Source, Stamp, compare::Precedent};
@@ -149,6 +149,30 @@ impl Site {
 
     pub(crate) fn was_synced_as(&self, source: &Source) -> bool {
         self.generation.fingerprint.as_ref() == Some(&source.fingerprint)
+    }
+
+    pub(crate) fn was_synced_otherwise(&self, source: &Source) -> bool {
+        let stamped = self.stamp.as_ref().and_then(|stamp| stamp.fingerprint.as_ref());
+        stamped.or(self.generation.fingerprint.as_ref()).is_some_and(|other| *other != source.fingerprint)
+    }
+
+    /// What the table has changed between the synced snapshot and `snapshot`. Even where every key counts, this says
+    /// which of two twins is the new one.
+    pub(crate) async fn changes(
+        &self,
+        source: &Source,
+        table: &Table,
+        snapshot: Option<SnapshotId>,
+    ) -> Result<Changes> {
+        let (synced, projection) = (&self.generation, source.recipe.projection());
+        if synced.snapshot.map_or_else(|| self.has_base(source), |id| table.snapshot(id).is_some()) {
+            return table.changes(synced.snapshot, snapshot, projection).await;
+        }
+        let fresh = match synced.sequence_number.filter(|_| synced.table_uuid == Some(table.uuid())) {
+            Some(sequence) => table.written_after(sequence, snapshot, projection).await?,
+            None => Fresh::default(),
+        };
+        Ok(Changes { keys: Selection::All, fresh })
     }
 
     /// Whether its records have ids of another making, so that they should go only once the new ones are in.

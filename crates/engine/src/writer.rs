@@ -13,12 +13,13 @@ use icesync_api::{Attempt, Counts, Fault, Reason, Result, RowId};
 use icesync_chroma::{Collection, Error, Operation};
 use icesync_lake::Table;
 use icesync_records::SetAside;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 
-use crate::{Carry, Change, Engine, Gate, Site, Source};
+use crate::{
+    Carry, Change, Engine, Gate, Site, Source,
+    outbox::{Load, Outbox, Refusal, Room},
+};
 
-/// Well below Chroma's 40 MiB.
-const MAX_REQUEST_BYTES: usize = 8 * 1024 * 1024;
 /// For a server that answers with an error now and then. Longer trouble ends the run, and the next one compares anew.
 const PAUSES: [Duration; 3] = [Duration::from_millis(50), Duration::from_millis(200), Duration::from_millis(500)];
 const LONGEST_THROTTLE: Duration = Duration::from_secs(2);
@@ -37,7 +38,7 @@ pub(crate) struct Writer {
     /// The collection and the job, for the audit log.
     pub(crate) name: String,
     pub(crate) job: String,
-    pub(crate) requests: Semaphore,
+    pub(crate) outbox: Outbox,
     /// The length of the collection's vectors, or 0 before the first.
     pub(crate) dimension: AtomicUsize,
     /// The records that Chroma has refused since it last accepted one.
@@ -62,7 +63,7 @@ impl Writer {
         if self.dimension.load(Relaxed) == 0 {
             commonest_dimension_first(&mut changes);
         }
-        let mut parts = batches(&changes, self.engine.chroma.batch_size().await?);
+        let mut parts = batches(&changes, self.engine.chroma.capacity().await?.records);
         parts.reverse();
 
         // A refusal is of a whole request, so it is halved until what is too large fits or the bad records are alone.
@@ -108,10 +109,14 @@ impl Writer {
         Ok(bad)
     }
 
-    /// Sends one request. If Chroma refuses it, this gives what Chroma said.
-    async fn send(&self, collection: &Collection, operation: Operation, changes: &[&Change]) -> Result<Option<String>> {
+    async fn send(&self, collection: &Collection, operation: Operation, changes: &[&Change]) -> Result<Refusal> {
+        let capacity = self.engine.chroma.capacity().await?;
+        self.outbox.send(capacity, operation, changes, |load| self.request(collection, operation, load)).await
+    }
+
+    async fn request(&self, collection: &Collection, operation: Operation, load: Load) -> Result<Refusal> {
+        let changes: Vec<_> = load.iter().flat_map(|changes| changes.iter()).collect();
         let records: Vec<_> = changes.iter().map(|change| &change.record).collect();
-        let _turn = self.requests.acquire().await.expect("never closed");
         let mut pauses = PAUSES.into_iter();
         loop {
             self.gate.pass()?;
@@ -160,16 +165,12 @@ fn commonest_dimension_first(changes: &mut [&Change]) {
     changes.sort_by_key(|change| std::cmp::Reverse(counts[&change.record.vector.len()]));
 }
 
-/// Splits by count and by rough size. A request that is too large even so is refused, and halved.
 fn batches<'a>(mut changes: &'a [&'a Change], most: usize) -> Vec<&'a [&'a Change]> {
     let mut batches = Vec::new();
     while !changes.is_empty() {
-        let mut bytes = 0;
-        let fits = |change: &&&Change| {
-            bytes += change.record.document.len() + 6 * change.record.vector.len();
-            bytes <= MAX_REQUEST_BYTES
-        };
-        let (batch, rest) = changes.split_at(changes.iter().take(most).take_while(fits).count().max(1));
+        let mut room = Room::new(most);
+        let fits = |change: &&&Change| room.admits(std::slice::from_ref(change));
+        let (batch, rest) = changes.split_at(changes.iter().take_while(fits).count().max(1));
         batches.push(batch);
         changes = rest;
     }

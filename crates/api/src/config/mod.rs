@@ -122,10 +122,10 @@ pub struct ChromaConfig {
     pub ca_file: Option<PathBuf>,
     /// How long one request may take.
     pub timeout: Interval,
-    /// The most records in one read or write. The default fits Chroma Cloud.
-    pub batch_size: NonZeroUsize,
-    /// The most writes under way to one collection. The default fits Chroma Cloud.
-    pub concurrency: NonZeroUsize,
+    /// The most records in one read or write. Default: 1200 for a single node, else 300.
+    pub batch_size: Option<NonZeroUsize>,
+    /// The most writes under way to one collection. Default: 1 for a single node, else 4.
+    pub concurrency: Option<NonZeroUsize>,
 }
 
 impl Default for ChromaConfig {
@@ -138,8 +138,8 @@ impl Default for ChromaConfig {
             token_file: None,
             ca_file: None,
             timeout: Interval::seconds(60),
-            batch_size: const { NonZeroUsize::new(300).unwrap() },
-            concurrency: const { NonZeroUsize::new(4).unwrap() },
+            batch_size: None,
+            concurrency: None,
         }
     }
 }

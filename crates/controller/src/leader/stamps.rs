@@ -28,7 +28,8 @@ async fn compare(office: &Office) -> Result<()> {
     let listed: HashMap<_, _> = listed.iter().map(|info| (info.name.as_str(), info)).collect();
     for (collection, modified, live) in resting {
         let info = listed.get(collection.as_str()).filter(|info| live.collection_id.as_ref() == Some(&info.id));
-        let stamp = info.and_then(|info| Stamp::read(info.metadata.as_ref()).ok()?);
+        // A stamp that cannot be read is a later release's, and a repair by this one would only stall the collection.
+        let Ok(stamp) = Stamp::read(info.and_then(|info| info.metadata.as_ref())) else { continue };
         if stamp.is_some_and(|stamp| stamp.agrees_with(&live)) {
             continue;
         }

@@ -41,12 +41,7 @@ impl Survey {
         source: &Arc<Source>,
         include: Include,
     ) -> Result<Self> {
-        // The changes say which of two twins such a sync would take for the new one.
-        let synced = site.generation().snapshot.filter(|id| Some(*id) != snapshot && table.snapshot(*id).is_some());
-        let fresh = match synced {
-            Some(_) => table.changes(synced, snapshot, source.recipe.projection()).await?.fresh,
-            None => Fresh::default(),
-        };
+        let fresh = site.changes(source, table, snapshot).await?.fresh;
         let comparison = Comparison::new(source, site, snapshot, Lookup::Wanted, include);
         Ok(Self { table: table.clone(), snapshot, comparison, fresh: fresh.into(), sample: None })
     }
