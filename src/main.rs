@@ -2,6 +2,7 @@
 //!
 //! No command writes to Chroma. Whatever changes something is an etcd write that `etcdctl` could make too.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod allocator;
 mod commands;
 mod context;
@@ -61,6 +62,7 @@ impl Exit {
 }
 
 fn main() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
     allocator::tune();
     let cli = Cli::parse();
     // Several crates bring TLS, and rustls will not choose among their providers by itself.
