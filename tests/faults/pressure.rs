@@ -89,13 +89,16 @@ async fn a_single_node_gets_few_large_writes_and_a_bad_record_in_one_costs_only_
     scene.publish(&docs(1..=2400), &[]).await;
     let largest = scene.proxy.take_requests().iter().map(|request| request.ids().len()).max().unwrap();
     assert!((301..=1200).contains(&largest), "{largest}");
+    scene.publish(&moved(docs(1..=2400)), &[]).await;
+    let largest = scene.proxy.take_requests().iter().map(|request| request.ids().len()).max().unwrap();
+    assert!((1201..=2400).contains(&largest), "{largest}");
 
     slow.lift();
     scene.proxy.on(|request| request.writes_vectors() && request.contains("row 3500.")).fail(422);
     scene.proxy.on(Request::writes_records).times(1).delay(Duration::from_secs(1));
     assert_eq!(scene.publish(&docs(2401..=3600), &[]).await.count("records_written"), 1199);
     assert_eq!(scene.dead_letters().await, ["3500"]);
-    scene.assert_holds(DOCS, &docs((1..=3600).filter(|id| *id != 3500))).await;
+    scene.assert_holds(DOCS, &[moved(docs(1..=2400)), docs(2401..3500), docs(3501..=3600)].concat()).await;
 }
 
 /// Whether a request is past one of Chroma Cloud's published quotas on size.

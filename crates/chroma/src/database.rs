@@ -1,6 +1,6 @@
 //! The collections of one database.
 
-use std::{num::NonZeroUsize, sync::Arc};
+use std::sync::Arc;
 
 use icesync_api::{Fault, Metadata, Reason, Space, config::ChromaConfig};
 use reqwest::Method;
@@ -11,22 +11,6 @@ use tokio::sync::OnceCell;
 use crate::{Collection, Error, transport::Transport};
 
 const NAMES_PER_PAGE: usize = 100;
-/// The most that a distributed Chroma announces. A single node announces SQLite's limit, which is over 5,000.
-const DISTRIBUTED_BATCH_SIZE: usize = 1000;
-/// Chroma Cloud's quotas are below what it announces.
-const CLOUD: Capacity = Capacity { records: 300, writes: 4 };
-/// A single node applies one write at a time, and others only contend for its database. Each write reads again all
-/// that came since the index was last saved, which it is after 1,000 records.
-const SINGLE_NODE: Capacity = Capacity { records: 1200, writes: 1 };
-
-/// How much Chroma is asked for at once.
-#[derive(Clone, Copy)]
-pub struct Capacity {
-    /// The most records in one read or write.
-    pub records: usize,
-    /// The most writes under way to one collection.
-    pub writes: usize,
-}
 
 #[derive(Clone)]
 pub struct Chroma {
@@ -73,15 +57,6 @@ impl Chroma {
     pub(crate) async fn limits(&self) -> Result<Limits, Error> {
         let fetch = || self.transport.request(Method::GET, self.transport.url(&["pre-flight-checks"]), None);
         self.limits.get_or_try_init(fetch).await.copied()
-    }
-
-    pub async fn capacity(&self) -> Result<Capacity, Error> {
-        let (announced, config) = (self.limits().await?.max_batch_size, &self.transport.config);
-        let default = if announced > DISTRIBUTED_BATCH_SIZE { SINGLE_NODE } else { CLOUD };
-        Ok(Capacity {
-            records: announced.clamp(1, config.batch_size.map_or(default.records, NonZeroUsize::get)),
-            writes: config.concurrency.map_or(default.writes, NonZeroUsize::get),
-        })
     }
 
     /// Whether the configured database can be reached.

@@ -53,7 +53,7 @@ impl Outbox {
             outcome = own.outcome.wait() => return outcome.clone(),
             turn = self.turns.get_or_init(|| Semaphore::new(capacity.writes)).acquire() => turn,
         };
-        let load = self.take(&own, capacity.records);
+        let load = self.take(&own, capacity.of(operation));
         if !load.is_empty() {
             let outcome = request(load.iter().map(|parcel| parcel.changes.clone()).collect()).await;
             if load.len() > 1 && matches!(outcome, Ok(Some(_))) {
@@ -147,7 +147,7 @@ mod tests {
             let change = |id: char| Change::delete(&RowId::from_stored("row"), &id.to_string(), None);
             let changes: Vec<_> = ids.chars().map(change).collect();
             let operation = if ids.starts_with(char::is_uppercase) { Operation::Delete } else { Operation::Upsert };
-            let capacity = Capacity { records: capacity.0, writes: capacity.1 };
+            let capacity = Capacity { records: capacity.0, updates: 0, writes: capacity.1 };
             match outbox.send(capacity, operation, &Vec::from_iter(&changes), &request).await {
                 Ok(None) => "written",
                 Ok(Some(_)) => "refused",

@@ -63,7 +63,7 @@ impl Writer {
         if self.dimension.load(Relaxed) == 0 {
             commonest_dimension_first(&mut changes);
         }
-        let mut parts = batches(&changes, self.engine.chroma.capacity().await?.records);
+        let mut parts = batches(&changes, self.engine.chroma.capacity().await?.of(operation));
         parts.reverse();
 
         // A refusal is of a whole request, so it is halved until what is too large fits or the bad records are alone.

@@ -122,7 +122,7 @@ pub struct ChromaConfig {
     pub ca_file: Option<PathBuf>,
     /// How long one request may take.
     pub timeout: Interval,
-    /// The most records in one read or write. Default: 1200 for a single node, else 300.
+    /// The most records in one read or write. Default: 300, and more for a single node.
     pub batch_size: Option<NonZeroUsize>,
     /// The most writes under way to one collection. Default: 1 for a single node, else 4.
     pub concurrency: Option<NonZeroUsize>,
