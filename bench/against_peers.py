@@ -1,18 +1,26 @@
 """The same commits through icesync, its peers and raw Chroma."""
 
 from collections.abc import Iterator
-from statistics import median
 
 import numpy as np
 import pyarrow as pa
 from corpus import articles, edited
 from pyiceberg.table import Table
-from report import Figure
+from report import Figure, typical
 from rig import PeerProcess, RawChroma, Rig, check, peak_mib, running_rig
 
 ROWS = 20_000
-APPENDS = 15
+ROUNDS = 5
+REWRITE_ROUNDS = 9
+# A write costs Chroma more the more records have come since it saved its index, which it does after 1,000.
+APPENDS = 100
 LOCAL_ROWS = 600
+# Each is a name, a column, every how many rows it changes, and what they gain.
+REWRITES = [
+    ("Rewritten, nothing changed", "topic", 1, ""),
+    ("Rewritten, 10% retagged", "topic", 10, "-old"),
+    ("Rewritten, 1% of texts edited", "body", 100, " Revised."),
+]
 
 
 class Race:
@@ -33,41 +41,49 @@ class Race:
             check(stack, name, rows)
 
 
+def backfill() -> Iterator[Figure]:
+    def once() -> Figure:
+        with running_rig() as rig:
+            race, raw, rows = Race(rig), RawChroma(rig), articles(0, ROWS)
+            table = rig.table("articles", rows)
+            rig.specify(table, "articles")
+            floor = raw.upsert(rows)
+            return race.run("Backfill", table, rows, "articles").with_floor(floor)
+
+    yield typical([once() for _ in range(ROUNDS)])
+
+
 def commits() -> Iterator[Figure]:
     with running_rig() as rig:
         race, raw, rows = Race(rig), RawChroma(rig), articles(0, ROWS)
         peers = dict(race.peers)
         table = rig.table("articles", rows)
         rig.specify(table, "articles")
-        floor = raw.upsert(rows)
-        yield race.run("Backfill", table, rows, "articles").with_floor(floor)
+        raw.upsert(rows)
+        race.run("Backfill", table, rows, "articles")
 
-        times: dict[str, list[float]] = {"icesync": [], "script": [], "chroma": []}
+        appends = []
         for _ in range(APPENDS):
             added = articles(len(rows), len(rows) + 10)
             table.append(added)
             rows = pa.concat_tables([rows, added])
-            times["icesync"].append(rig.sync(table, "articles")[0])
-            times["script"].append(race.peers["script"].sync(table, "articles"))
-            times["chroma"].append(raw.upsert(added))
+            times = {"icesync": rig.sync(table, "articles")[0], "script": peers["script"].sync(table, "articles")}
+            appends.append(Figure("10 rows appended", times).with_floor(raw.upsert(added)))
         # It scans everything however little was added, so once is enough.
-        times["langchain"] = [race.peers["langchain"].sync(table, "articles")]
+        appends[-1].values["langchain"] = peers["langchain"].sync(table, "articles")
         race.check("articles", rows)
-        yield Figure(
-            "10 rows appended", {who: median(each) for who, each in times.items()}, note=f"median of {APPENDS}"
-        )
+        yield typical(appends)
 
-        for work, column, every, suffix in [
-            ("Rewritten, nothing changed", "topic", 1, ""),
-            ("Rewritten, 10% retagged", "topic", 10, "-old"),
-            ("Rewritten, 1% of texts edited", "body", 100, " Revised."),
-        ]:
-            before, rows = rows, edited(rows, column, every, suffix)
-            table.overwrite(rows)
-            figure = race.run(work, table, rows, "articles")
-            yield figure.with_floor(raw.change(before, rows)) if suffix else figure
-            # The script writes every row again whatever has changed, which takes minutes, so once is enough.
-            race.peers.pop("script", None)
+        for work, column, every, suffix in REWRITES:
+            rounds = []
+            for _ in range(REWRITE_ROUNDS):
+                before, rows = rows, edited(rows, column, every, suffix)
+                table.overwrite(rows)
+                figure = race.run(work, table, rows, "articles")
+                rounds.append(figure.with_floor(raw.change(before, rows)) if suffix else figure)
+                # The script writes every row again whatever has changed, which is slow, so once is enough.
+                race.peers.pop("script", None)
+            yield typical(rounds)
 
         peaks = {kind: peak_mib(peer.process.pid) for kind, peer in peers.items()}
         yield Figure("Peak memory", {"icesync": peak_mib(rig.pid)} | peaks, unit="MiB")

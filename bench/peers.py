@@ -99,7 +99,7 @@ class Peer:
 
 
 def upsert(collection: Any, rows: list[dict[str, Any]], vectors: Any) -> None:
-    metadata = [{"id": row["id"], "topic": row["topic"]} for row in rows]
+    metadata = [{key: value for key, value in row.items() if key != "body"} for row in rows]
     collection.upsert([str(row["id"]) for row in rows], vectors, metadata, [row["body"] for row in rows])
 
 

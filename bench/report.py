@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median
 
 PEERS = ["script", "langchain"]
 COLOURS = {"icesync": "#1f6feb", "script": "#e3893b", "langchain": "#8b949e"}
@@ -30,6 +31,15 @@ class Figure:
             remarks.append(f"{self.values['chroma'] / self.values['icesync']:.0%} of raw Chroma's rate")
         values = ", ".join(f"{who} {self.show(value)}" for who, value in self.values.items())
         return f"| {self.work} | {values} | {'; '.join(filter(None, [*remarks, self.note]))} |"
+
+
+def typical(rounds: list[Figure]) -> Figure:
+    """Each contender's median, over the rounds that it ran in."""
+    contenders = dict.fromkeys(who for figure in rounds for who in figure.values)
+    runs = {who: [figure.values[who] for figure in rounds if who in figure.values] for who in contenders}
+    notes = [*dict.fromkeys(figure.note for figure in rounds if figure.note), f"median of {len(rounds)}"]
+    notes += [f"{who} ran in {len(each)}" for who, each in runs.items() if len(each) < len(rounds)]
+    return replace(rounds[0], values={who: median(each) for who, each in runs.items()}, note="; ".join(notes))
 
 
 def chart(figures: list[Figure], file: Path) -> None:

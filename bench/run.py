@@ -3,13 +3,13 @@
 import sys
 from pathlib import Path
 
-from against_peers import commits, local_model, slow_embedder
+from against_peers import backfill, commits, local_model, slow_embedder
 from growth import many_collections, many_rows
 from report import chart
 from width import shapes
 
-PARTS = {part.__name__: part for part in [commits, slow_embedder, local_model, many_rows, many_collections, shapes]}
-CHARTED = {"commits", "slow_embedder", "local_model"}
+CHARTED = [commits, backfill, slow_embedder, local_model]
+PARTS = {part.__name__: part for part in [*CHARTED, many_rows, many_collections, shapes]}
 
 
 def main(names: list[str]) -> None:
@@ -20,7 +20,7 @@ def main(names: list[str]) -> None:
         for figure in PARTS[name]():
             figures.append(figure)
             print(figure.row(), flush=True)
-    if set(names) >= CHARTED:
+    if all(part.__name__ in names for part in CHARTED):
         chart(figures, Path(__file__).parent.parent / "docs/images/performance.png")
 
 

@@ -4,7 +4,7 @@ BENCH_VENV ?= $(TOOLS)/bench-venv
 
 # `make bench ONLY="commits shapes"` runs some parts. It needs Linux, and apt for its texts.
 bench: tools
-	$(if $(ICESYNC),,$(CARGO) build --release --workspace --locked)
+	$(if $(ICESYNC),,$(CARGO) build --release --locked)
 	@scripts/tool weed
 	@[ -x $(BENCH_VENV)/bin/pip ] || $(TOOLS)/venv/bin/python -m venv $(BENCH_VENV)
 	@$(BENCH_VENV)/bin/pip install --quiet --requirement bench/requirements.txt

@@ -84,6 +84,9 @@ def measure(rig: Rig, name: str, shape: Shape, size: int) -> Figure:
     rig.sync(table, "articles")
     times["start and commit"] = time.perf_counter() - started
     times["verify"] = rig.command("verify", "articles")
+    times["repair"] = rig.command("repair", "articles")
+    times["explain"] = rig.command("explain", "articles", str(shape.rows(0, 1)["id"][0]))
+    times["query"] = rig.command("query", "articles", "a library for reading images")
 
     # pyiceberg cannot rewrite a table that has equality deletes.
     if not shape.history:
