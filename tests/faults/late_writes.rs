@@ -45,6 +45,22 @@ async fn a_write_that_timed_out_and_lands_after_later_ones_is_undone() {
 }
 
 #[tokio::test]
+async fn every_row_of_a_joint_write_of_unknown_outcome_is_rechecked() {
+    let mut scene = Scene::new().await;
+    scene.replica().await;
+    let is_joint = |request: &Request| request.writes_vectors() && request.ids().len() > 300;
+    scene.proxy.on(is_joint).times(1).fail(502);
+    scene.proxy.on(Request::writes_vectors).delay(Duration::from_secs(1));
+    scene.publish(&docs(1..=1500), &[]).await;
+
+    let mut sent = scene.proxy.requests().into_iter().find(is_joint).unwrap().ids();
+    sent.sort();
+    let rechecks = scene.keys.list(&format!("requests/{DOCS}/")).await;
+    assert_eq!(Vec::from_iter(rechecks.values().map(|recheck| &recheck["rows"])), [&json!(sent)]);
+    scene.assert_ends_equal().await;
+}
+
+#[tokio::test]
 async fn a_late_update_does_not_make_a_newer_text_pass_for_the_older_one() {
     let mut scene = impatient().await;
     let late = hold_next(&scene, "update");
