@@ -60,6 +60,7 @@ async fn the_page_loads_nothing_else_keeps_itself_current_and_says_when_it_canno
 async fn a_busy_cluster_shows_each_kind_of_health_and_progress() {
     let mut world = World::new().await;
     world.configure(json!({"embedders": {"e5-small": world.embedder.config("third-12")}}));
+    world.configure(json!({"chroma": {"batch_size": 300}}));
     let mut replicas = Vec::new();
     for node in ["icesync-0", "icesync-1", "icesync-2"] {
         replicas.push(world.replica_with(json!({"node": node})).await);
