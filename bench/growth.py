@@ -88,10 +88,11 @@ def many_rows() -> Iterator[Figure]:
         tables["large"].overwrite(rows)
         yield Figure(f"{ROWS:,} rows rewritten, nothing changed", {"icesync": rig.sync(tables["large"], "large")[0]})
         yield Figure(f"Peak memory with {ROWS:,} rows", {"icesync": peak_mib(rig.pid)}, unit="MiB")
-        verifies = (
-            Figure(f"`verify` of {ROWS:,} rows", {"icesync": rig.command("verify", "large")}) for _ in range(ROUNDS)
-        )
-        yield typical([figure.with_floor(read_everything(rig, "large", len(rows))) for figure in verifies])
+        verifies = []
+        for _ in range(ROUNDS):
+            times = {"icesync": rig.command("verify", "large"), "chroma": read_everything(rig, "large", len(rows))}
+            verifies.append(Figure(f"`verify` of {ROWS:,} rows", times))
+        yield typical(verifies)
         check(rig.stack, "large", rows)
 
 
@@ -100,12 +101,12 @@ def create_collections(names: list[str]) -> float:
     with running_stack() as stack, ThreadPoolExecutor(8) as writers:
         chroma, rows = stack.chroma(), articles(0, 1).to_pylist()
         ready = vectors([rows[0]["body"]])
+
+        def create(name: str) -> None:
+            upsert(chroma.create_collection(name, embedding_function=None), rows, ready)
+
         started = time.perf_counter()
-        list(
-            writers.map(
-                lambda name: upsert(chroma.create_collection(name, embedding_function=None), rows, ready), names
-            )
-        )
+        list(writers.map(create, names))
         return time.perf_counter() - started
 
 
