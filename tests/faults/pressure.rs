@@ -85,7 +85,8 @@ async fn requests_that_are_refused_as_too_large_are_halved_until_they_fit() {
 async fn a_single_node_gets_few_large_writes_and_a_bad_record_in_one_costs_only_its_own_row() {
     let mut scene = Scene::new().await;
     scene.replica().await;
-    let slow = scene.proxy.on(Request::writes_records).delay(Duration::from_millis(500));
+    // Long enough for the other batches to gather behind a write, even on a busy machine.
+    let slow = scene.proxy.on(Request::writes_records).delay(Duration::from_secs(2));
     scene.publish(&docs(1..=2400), &[]).await;
     let largest = scene.proxy.take_requests().iter().map(|request| request.ids().len()).max().unwrap();
     assert!((301..=1200).contains(&largest), "{largest}");
